@@ -58,6 +58,8 @@ pub struct Outcome {
     pub phase: Option<Phase>,
     /// What went wrong that the job's status cannot tell.
     pub error: Option<String>,
+    /// Whether live reads have kept showing that the cache is behind, so that the job's kind should be listed again.
+    pub relist: bool,
 }
 
 struct Pass<'a, S> {
