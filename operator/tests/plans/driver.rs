@@ -1,0 +1,156 @@
+//! The only file that knows the engine's types: JSON goes in, and JSON and text come out.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::jiff::Timestamp;
+use serde_json::{Value, from_value};
+use trainyard::cluster::wire::{self, Encoded};
+use trainyard::engine::blueprint::{Blueprint, JobMeta};
+use trainyard::engine::resource::{POD_GROUPS, Resource, VOLCANO_COMMAND, VOLCANO_POD_GROUP};
+use trainyard::engine::{self, Milestone, Object, Observed, Owned, Plan, Pod, Refusal, Request, Way, manifest};
+use trainyard::kinds::{Facts, Input, Kind, Queue, Report, Settings};
+
+use crate::cluster::{Cluster, FINGERPRINT, Planned, Write, name, text};
+
+/// Plans once for the cluster's job, as an operator would that has just listed everything.
+pub fn plan(cluster: &Cluster) -> Planned {
+    let (job, now) = (&cluster.job, cluster.now);
+    let kind = Kind::find(text(&job["apiVersion"]), text(&job["kind"])).unwrap();
+    let (meta, spec, stored) = (job_meta(job), job["spec"].to_string(), &job["status"]);
+    let settings = Settings { gang_scheduler: cluster.gang_scheduler.map(str::to_owned), ..Settings::default() };
+    let input = Input { job: &meta, spec: &spec, status: stored, settings: &settings, facts: &facts(cluster) };
+    let refusal = cluster.refusal.as_ref().map(|refusal| Refusal {
+        message: refusal.message.clone(),
+        permanent: refusal.permanent,
+        retry_at: refusal.retry_at,
+    });
+    let observed = Observed {
+        owned: &owned(kind, cluster),
+        requests: &cluster.all("Command").map(request).collect::<Vec<_>>(),
+        notices: &BTreeMap::new(),
+        nodes: &cluster.reachable_nodes,
+        refusal: refusal.as_ref(),
+        entropy: [7; 32],
+    };
+    let common = kind.read_status(stored).unwrap();
+    let (plan, blueprint) = match (kind.blueprint)(&input) {
+        Ok(blueprint) => (engine::plan(&blueprint, &common, &observed, now), Some(blueprint)),
+        Err(problem) => (engine::plan_undecodable(kind.resource, &meta, &problem, &common, &observed, now), None),
+    };
+    let report = Report { status: &plan.status, stored, blueprint: blueprint.as_ref(), census: &plan.census, now };
+    Planned {
+        status: (kind.status.write)(&report).unwrap(),
+        store_first: plan.urgent,
+        needs_live_read: plan.rests_on_absence,
+        writes: blueprint.map(|blueprint| writes(&blueprint, &plan)).unwrap_or_default(),
+        events: plan.events.iter().map(event).collect(),
+        milestones: plan.milestones.iter().copied().map(milestone).collect(),
+        wake: plan.wake,
+    }
+}
+
+fn job_meta(job: &Value) -> JobMeta {
+    let metadata = &job["metadata"];
+    JobMeta {
+        name: name(job).to_owned(),
+        namespace: text(&metadata["namespace"]).to_owned(),
+        uid: text(&metadata["uid"]).to_owned(),
+        generation: metadata["generation"].as_i64().unwrap(),
+        created: text(&metadata["creationTimestamp"]).parse::<Timestamp>().unwrap(),
+        labels: from_value(metadata["labels"].clone()).unwrap_or_default(),
+        annotations: from_value(metadata["annotations"].clone()).unwrap_or_default(),
+    }
+}
+
+fn facts(cluster: &Cluster) -> Facts {
+    let mut facts = Facts::default();
+    match cluster.gang_scheduler {
+        None => {}
+        Some("volcano") => {
+            facts.pod_group_apis.insert(VOLCANO_POD_GROUP);
+            facts.queues.insert("default".to_owned(), Queue { state: "Open".to_owned(), ..Queue::default() });
+        }
+        Some(_) => facts.pod_group_apis.extend(POD_GROUPS),
+    }
+    facts
+}
+
+fn owned(kind: &Kind, cluster: &Cluster) -> Owned {
+    let mut owned = Owned::default();
+    let deleted = cluster.deleted_pods.iter().map(|pod| (pod, true));
+    for (json, gone) in deleted.chain(cluster.all("Pod").map(|pod| (pod, false))) {
+        let (_, pod) = wire::pod(&Encoded::Json(&json.to_string())).unwrap();
+        owned.pods.insert(name(json).to_owned(), Box::new(Pod { gone, ..pod }));
+    }
+    for resource in kind.owns.iter().copied().chain(POD_GROUPS) {
+        for json in cluster.all(resource.kind).filter(|json| json["apiVersion"] == resource.api_version) {
+            owned.objects.entry(resource).or_default().insert(name(json).to_owned(), object(resource, json));
+        }
+    }
+    owned
+}
+
+fn object(resource: &Resource, json: &Value) -> Object {
+    let group = || from_value(json["status"].clone()).unwrap_or_default();
+    Object {
+        uid: text(&json["metadata"]["uid"]).to_owned(),
+        fingerprint: u64::from_str_radix(text(&json["metadata"]["annotations"][FINGERPRINT]), 16).ok(),
+        group: POD_GROUPS.contains(&resource).then(group),
+        ..Object::default()
+    }
+}
+
+fn request(command: &Value) -> Request {
+    Request {
+        resource: VOLCANO_COMMAND,
+        name: name(command).to_owned(),
+        uid: text(&command["metadata"]["uid"]).to_owned(),
+        version: 0,
+        job_uid: command["target"]["uid"].as_str().map(str::to_owned),
+        action: text(&command["action"]).to_owned(),
+    }
+}
+
+fn writes(blueprint: &Blueprint, plan: &Plan) -> Vec<Write> {
+    let work = &plan.work;
+    if work.delete_job {
+        return vec![Write::DeleteJob];
+    }
+    let mut writes = Vec::new();
+    for removal in &work.removals {
+        let name = removal.name.clone();
+        writes.push(match removal.way {
+            Way::Delete => Write::Delete(removal.resource.kind, name),
+            Way::Force => Write::ForceDeletePod(name),
+            Way::Stop => Write::StopPod(name),
+        });
+    }
+    writes.extend(work.updates.iter().map(|(companion, _)| Write::Update(manifest::companion(blueprint, companion))));
+    writes.extend(work.companions.iter().map(|companion| Write::Create(manifest::companion(blueprint, companion))));
+    for replica in &work.replicas {
+        if replica.service {
+            writes.push(Write::Create(manifest::service(blueprint, replica.role, replica.index).unwrap()));
+        }
+        if replica.pod {
+            writes.push(Write::Create(manifest::pod(blueprint, &plan.status, replica.role, replica.index).unwrap()));
+        }
+    }
+    writes
+}
+
+fn event(event: &engine::Event) -> String {
+    format!("{} {}: {}", if event.warning { "Warning" } else { "Normal" }, event.reason, event.message)
+}
+
+fn milestone(milestone: Milestone) -> String {
+    match milestone {
+        Milestone::Created => "created".to_owned(),
+        Milestone::Started(wait) => format!("started after {}s", wait.as_secs()),
+        Milestone::Restarted(times) => format!("restarted x{times}"),
+        Milestone::Disrupted(times) => format!("disrupted x{times}"),
+        Milestone::Recovered(wait) => format!("recovered after {}s", wait.as_secs()),
+        Milestone::Succeeded => "succeeded".to_owned(),
+        Milestone::Failed => "failed".to_owned(),
+        Milestone::Deleted => "deleted".to_owned(),
+    }
+}

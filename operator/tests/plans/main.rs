@@ -1,0 +1,20 @@
+//! What the engine plans, step by step, for each case that the docs describe.
+//!
+//! A test takes a job through a short story and asserts its outcome and counts. Its snapshot has every plan on the
+//! way. After a deliberate change, run `INSTA_UPDATE=always cargo test --workspace --test plans` and read the diff.
+#![cfg(test)]
+
+mod cluster;
+mod driver;
+mod manifests;
+mod pods;
+mod story;
+mod transcript;
+
+mod edits;
+mod failures;
+mod gangs;
+mod limits;
+mod lives;
+mod takeover;
+mod volcano;
