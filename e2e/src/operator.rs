@@ -1,18 +1,18 @@
 //! The real `trainyard` program: building it, installing what it needs, and running it beside a sandbox.
 
-use std::env;
 use std::io::{Read, Write};
 use std::net::TcpStream;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::sync::OnceLock;
 use std::time::Duration;
+use std::{env, fs};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use serde_json::Value;
 
 use crate::repository;
-use crate::sandbox::{Daemon, OPERATOR_NAMESPACE, Port, Run, Sandbox, progress};
+use crate::sandbox::{Daemon, OPERATOR_NAMESPACE, Port, Relay, Run, Sandbox, progress};
 
 /// The service account that the operator runs as.
 pub const ACCOUNT: &str = "trainyard";
@@ -83,11 +83,26 @@ impl Process {
 
     /// Starts an operator with more environment variables, and does not wait.
     pub fn spawn(sandbox: &Sandbox, flags: &[&str], environment: &[(&str, &str)]) -> Result<Self> {
+        Self::spawn_with(sandbox, &sandbox.kubeconfig_of(OPERATOR_NAMESPACE, ACCOUNT)?, flags, environment)
+    }
+
+    /// Starts an operator that reaches the API server through a new relay, and does not wait.
+    pub fn spawn_behind_relay(sandbox: &Sandbox, flags: &[&str]) -> Result<(Self, Relay)> {
+        let file = sandbox.kubeconfig_of(OPERATOR_NAMESPACE, ACCOUNT)?;
+        let mut kubeconfig: Value = serde_json::from_slice(&fs::read(&file)?)?;
+        let server = &mut kubeconfig["clusters"][0]["cluster"]["server"];
+        let address = server.as_str().and_then(|url| url.strip_prefix("https://"));
+        let relay = Relay::start(address.context("the kubeconfig names no server")?)?;
+        *server = format!("https://{}", relay.port()).into();
+        fs::write(&file, kubeconfig.to_string())?;
+        Ok((Self::spawn_with(sandbox, &file, flags, &[])?, relay))
+    }
+
+    fn spawn_with(sandbox: &Sandbox, kubeconfig: &Path, flags: &[&str], environment: &[(&str, &str)]) -> Result<Self> {
         let (metrics, probes) = (Port::reserve()?, Port::reserve()?);
-        let kubeconfig = sandbox.kubeconfig_of(OPERATOR_NAMESPACE, ACCOUNT)?;
         let mut command = sandbox.command(binary()?);
         command.env_remove("KUBECONFIG").envs(environment.iter().copied());
-        command.args(["operator", "--kubeconfig"]).arg(&kubeconfig);
+        command.args(["operator", "--kubeconfig"]).arg(kubeconfig);
         command.args(["--metrics-bind-address", &metrics.to_string()]);
         command.args(["--health-probe-bind-address", &probes.to_string()]).args(flags);
         let name = format!("operator{}", kubeconfig.file_stem().unwrap_or_default().display());

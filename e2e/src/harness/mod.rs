@@ -12,6 +12,7 @@ mod operator;
 mod resources;
 mod trainyard;
 mod wait;
+mod webhook;
 
 pub use admission::Ban;
 pub use cluster::{Cluster, namespace, node_tier_runs, prerequisite};
@@ -22,3 +23,4 @@ pub use object::{Json, Object};
 pub use operator::Operator;
 pub use trainyard::{Ended, Trainyard};
 pub use wait::{OrFail, eventually, eventually_within};
+pub use webhook::Webhook;

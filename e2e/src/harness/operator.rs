@@ -8,6 +8,7 @@ use anyhow::Context;
 
 use super::{Cluster, OrFail, eventually};
 use crate::operator::Process;
+use crate::sandbox::Relay;
 use crate::sandbox::process::tail;
 
 /// A test's own operator, which also has the methods of [`Process`]. Its log is printed if the test fails.
@@ -22,6 +23,15 @@ impl Operator {
     #[track_caller]
     pub fn spawn(cluster: &Cluster, flags: &[&str], environment: &[(&str, &str)]) -> Self {
         Self { process: Process::spawn(cluster, flags, environment).or_fail(), cluster: cluster.clone() }
+    }
+
+    /// Starts an operator whose connections to the API server the test can break, and waits until it is ready.
+    #[track_caller]
+    pub fn behind_relay(cluster: &Cluster, flags: &[&str]) -> (Self, Relay) {
+        let (process, relay) = Process::spawn_behind_relay(cluster, flags).or_fail();
+        let mut operator = Self { process, cluster: cluster.clone() };
+        operator.wait_ready();
+        (operator, relay)
     }
 
     /// Waits until `/readyz` passes.

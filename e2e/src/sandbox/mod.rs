@@ -12,6 +12,7 @@ mod node;
 mod port;
 pub(crate) mod process;
 pub mod programs;
+mod relay;
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -31,6 +32,7 @@ use self::node::{Isolation, Node};
 pub use self::port::Port;
 pub use self::process::{Daemon, Run, exit_code, progress};
 use self::process::{Supervisor, join};
+pub use self::relay::Relay;
 
 /// Where the operator is installed. The requests of this namespace's service accounts are logged.
 pub const OPERATOR_NAMESPACE: &str = "trainyard-system";

@@ -3,6 +3,7 @@
 
 mod bench;
 mod cli;
+mod connections;
 mod dask;
 mod engine;
 mod gang;

@@ -1,0 +1,3 @@
+//! Connections that break, and API servers that are slow to answer.
+
+mod webhook;
