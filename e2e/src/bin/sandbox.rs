@@ -17,6 +17,10 @@ struct Options {
     #[arg(long)]
     node: bool,
 
+    /// Use the oldest Kubernetes that Trainyard supports. It has no node
+    #[arg(long, conflicts_with = "node")]
+    oldest: bool,
+
     /// Install the CRDs, and run the operator beside the cluster
     #[arg(long)]
     operator: bool,
@@ -44,11 +48,14 @@ fn run(options: &Options) -> Result<()> {
     let chosen = images::ALL.iter().filter(|(word, _)| options.image.iter().any(|wanted| wanted == word));
     let images: Vec<Image> = chosen.map(|(_, image)| *image).collect();
     tier.fetch(&images)?;
+    if options.oldest {
+        programs::oldest_kubernetes("kube-apiserver")?;
+    }
     if options.fetch {
         return Ok(());
     }
 
-    let sandbox = Sandbox::start(tier)?;
+    let sandbox = if options.oldest { Sandbox::start_oldest()? } else { Sandbox::start(tier)? };
     images.iter().try_for_each(|image| sandbox.load(image))?;
     let _operator = options.operator.then(|| operator::install_and_start(&sandbox)).transpose()?;
 

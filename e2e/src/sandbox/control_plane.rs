@@ -1,6 +1,7 @@
 //! etcd, the API server and the controller manager.
 
 use std::fs;
+use std::path::Path;
 use std::process::Command;
 
 use anyhow::Result;
@@ -30,7 +31,7 @@ impl ControlPlane {
     pub fn start(site: &Site, api: &Api) -> Result<Self> {
         let etcd_ports = [Port::reserve()?, Port::reserve()?];
         let [clients, peers] = &etcd_ports;
-        let mut etcd = command(site, "etcd")?;
+        let mut etcd = command(site, &programs::kubernetes("etcd")?);
         etcd.args(["--data-dir=etcd", "--unsafe-no-fsync", "--quota-backend-bytes=8000000000"]).args([
             format!("--listen-client-urls=http://{clients}"),
             format!("--advertise-client-urls=http://{clients}"),
@@ -53,7 +54,7 @@ impl ControlPlane {
     pub fn start_api_server(&mut self, site: &Site, api: &Api) -> Result<()> {
         self.stop_api_server();
         let [etcd, _] = &self.etcd_ports;
-        let mut server = command(site, "kube-apiserver")?;
+        let mut server = command(site, &(site.find_server)("kube-apiserver")?);
         server.args([
             format!("--etcd-servers=http://{etcd}"),
             format!("--secure-port={}", site.port.number()),
@@ -88,7 +89,7 @@ impl ControlPlane {
             Tier::ControlPlane => CONTROLLERS.to_owned(),
             Tier::Node => format!("{CONTROLLERS},{NODE_CONTROLLERS}"),
         };
-        let mut manager = command(site, "kube-controller-manager")?;
+        let mut manager = command(site, &(site.find_server)("kube-controller-manager")?);
         manager.args(["--kubeconfig", KUBECONFIG, "--controllers", &controllers]).args([
             "--leader-elect=false",
             "--secure-port=0",
@@ -100,9 +101,9 @@ impl ControlPlane {
     }
 }
 
-fn command(site: &Site, name: &str) -> Result<Command> {
-    let mut command = site.in_network(&programs::kubernetes(name)?);
+fn command(site: &Site, program: &Path) -> Command {
+    let mut command = site.in_network(program);
     // Trades a little memory for much of the CPU that these programs spend collecting garbage.
     command.env("GOGC", "200");
-    Ok(command)
+    command
 }

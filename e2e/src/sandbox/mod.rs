@@ -38,6 +38,8 @@ pub use self::relay::Relay;
 pub const OPERATOR_NAMESPACE: &str = "trainyard-system";
 /// The one node, real or played.
 pub const NODE_NAME: &str = "node-0";
+/// The oldest version of Kubernetes that Trainyard supports. Earlier API servers refuse its CRDs.
+pub const OLDEST_KUBERNETES: &str = "1.30";
 
 const NODE_IP: &str = "10.244.0.1";
 const POD_RANGE: &str = "10.244.0.0/16";
@@ -88,20 +90,24 @@ pub struct Sandbox {
     site: Site,
 }
 
+/// Finds one of Kubernetes' servers by its name, and so decides their version.
+type FindServer = fn(&str) -> Result<PathBuf>;
+
 /// Where a sandbox's programs run.
 struct Site {
     tier: Tier,
-    /// The API server's.
+    find_server: FindServer,
+    /// The port on which the API server listens.
     port: Port,
     isolation: Option<Isolation>,
     supervisor: Supervisor,
 }
 
 impl Site {
-    fn prepare(tier: Tier) -> Result<Self> {
+    fn prepare(tier: Tier, find_server: FindServer) -> Result<Self> {
         let (port, supervisor) = (Port::reserve()?, Supervisor::start()?);
         let isolation = (tier == Tier::Node).then(|| Isolation::start(&supervisor, &port)).transpose()?;
-        Ok(Self { tier, port, isolation, supervisor })
+        Ok(Self { tier, find_server, port, isolation, supervisor })
     }
 
     fn isolation(&self) -> Result<&Isolation> {
@@ -124,9 +130,18 @@ impl Site {
 impl Sandbox {
     /// Fetches what is missing, starts a cluster and waits until it serves.
     pub fn start(tier: Tier) -> Result<Self> {
+        Self::start_with(tier, programs::kubernetes)
+    }
+
+    /// Like [`start`](Self::start), for a control plane of the [oldest supported Kubernetes](OLDEST_KUBERNETES).
+    pub fn start_oldest() -> Result<Self> {
+        Self::start_with(Tier::ControlPlane, programs::oldest_kubernetes)
+    }
+
+    fn start_with(tier: Tier, find_server: FindServer) -> Result<Self> {
         tier.fetch(&[])?;
         let kubectl = programs::kubernetes("kubectl")?;
-        let site = Site::prepare(tier)?;
+        let site = Site::prepare(tier, find_server)?;
         let token = credentials::generate(site.dir())?;
         fs::write(site.dir().join(KUBECONFIG), credentials::kubeconfig(site.dir(), &site.port, &token))?;
         let api = Api::connect(&site.dir().join(KUBECONFIG))?;

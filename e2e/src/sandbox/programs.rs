@@ -13,10 +13,17 @@ use super::{cache, debian};
 pub(super) const POINTER: &str = "TRAINYARD_SANDBOX_PATH";
 
 const CONTROL_PLANE: &[&str] = &["kubernetes=1.34.3", "etcd>=3.4.16", "openssl=3"];
+const OLDEST_SERVERS: &[&str] = &["kubernetes-server=1.30.3"];
 
 /// A program of Kubernetes itself, or `etcd` or `openssl`.
 pub fn kubernetes(name: &str) -> Result<PathBuf> {
     from_conda(name, CONTROL_PLANE)
+}
+
+/// A server of the [oldest supported Kubernetes](super::OLDEST_KUBERNETES), such as `kube-apiserver`. It is always
+/// conda-forge's, because the one in `TRAINYARD_SANDBOX_PATH` could be of any version.
+pub fn oldest_kubernetes(name: &str) -> Result<PathBuf> {
+    fetch_from_conda(name, OLDEST_SERVERS)
 }
 
 /// `coredns` or `uv`.
@@ -29,6 +36,10 @@ pub fn from_conda(name: &str, packages: &[&str]) -> Result<PathBuf> {
     if let Some(program) = find_in(POINTER, name) {
         return Ok(program);
     }
+    fetch_from_conda(name, packages)
+}
+
+fn fetch_from_conda(name: &str, packages: &[&str]) -> Result<PathBuf> {
     let prefix = cache::entry("programs", packages, &packages.join(" "), |prefix| conda_create(prefix, packages))?;
     Ok(prefix.join("bin").join(name))
 }

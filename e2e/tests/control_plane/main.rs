@@ -3,6 +3,7 @@
 
 mod bench;
 mod cli;
+mod compatibility;
 mod connections;
 mod dask;
 mod engine;
