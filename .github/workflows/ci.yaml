@@ -14,11 +14,15 @@ concurrency:
 
 jobs:
   test:
+    # The sandbox takes containerd from this release of Ubuntu, so moving to another is a change to try first.
     runs-on: ubuntu-24.04
     timeout-minutes: 90
     steps:
       - uses: actions/checkout@v5
       - uses: mamba-org/setup-micromamba@v2
+      # Each new Rust brings new pedantic lints, which would fail a change that has nothing to do with them.
+      - run: rustup default 1.95
+      - run: rustup component add clippy rustfmt
       - name: Run every check and test
         # The node tier needs root.
         run: |
@@ -26,7 +30,7 @@ jobs:
           sudo env "PATH=$PATH" "HOME=$HOME" .ci/run
 
   images:
-    runs-on: ubuntu-24.04
+    runs-on: ubuntu-latest
     timeout-minutes: 30
     steps:
       - uses: actions/checkout@v5

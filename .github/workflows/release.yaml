@@ -12,7 +12,7 @@ env:
 
 jobs:
   version:
-    runs-on: ubuntu-24.04
+    runs-on: ubuntu-latest
     outputs:
       number: ${{ steps.read.outputs.number }}
       images: ${{ steps.read.outputs.images }}
@@ -30,10 +30,12 @@ jobs:
     strategy:
       matrix:
         include:
-          - {runner: ubuntu-22.04, platform: linux-amd64}
-          - {runner: ubuntu-22.04-arm, platform: linux-arm64}
-          - {runner: macos-15, platform: darwin-arm64}
+          # A binary needs at least the glibc that it was built with. The container keeps that at 2.31 on any runner.
+          - {runner: ubuntu-latest, container: "rust:1.95-bullseye", platform: linux-amd64}
+          - {runner: ubuntu-24.04-arm, container: "rust:1.95-bullseye", platform: linux-arm64}
+          - {runner: macos-latest, container: "", platform: darwin-arm64}
     runs-on: ${{ matrix.runner }}
+    container: ${{ matrix.container }}
     steps:
       - uses: actions/checkout@v5
       - run: rustup default 1.95
@@ -49,7 +51,7 @@ jobs:
     strategy:
       matrix:
         include:
-          - {runner: ubuntu-24.04, arch: amd64}
+          - {runner: ubuntu-latest, arch: amd64}
           - {runner: ubuntu-24.04-arm, arch: arm64}
     runs-on: ${{ matrix.runner }}
     permissions:
@@ -66,7 +68,7 @@ jobs:
 
   publish:
     needs: [version, binary, image]
-    runs-on: ubuntu-24.04
+    runs-on: ubuntu-latest
     permissions:
       contents: write
       packages: write
@@ -86,12 +88,14 @@ jobs:
           for name in trainyard kubectl-delivery; do
             docker buildx imagetools create --tag "$IMAGES/$name:$VERSION" "$IMAGES/$name:$VERSION"-{amd64,arm64}
           done
-      - name: Package the chart, pointed at the image
+      - name: Package the chart, pointed at the images
         run: |
           yq --inplace '.image.repository = strenv(IMAGES) + "/trainyard"' manifests/chart/values.yaml
+          yq --inplace '.kubectlDeliveryImage.repository = strenv(IMAGES) + "/kubectl-delivery"' \
+            manifests/chart/values.yaml
           helm package manifests/chart --destination dist
           helm push "dist/trainyard-$VERSION.tgz" "oci://$IMAGES/charts"
-      - name: Make the release
+      - name: Create the release
         working-directory: dist
         run: |
           sha256sum trainyard-* >SHA256SUMS

@@ -4,6 +4,13 @@ image:
   tag: ""
 imagePullSecrets: []
 
+# The image that brings kubectl to MPI launchers, built from manifests/kubectl-delivery.
+kubectlDeliveryImage:
+  # Empty for the operator's default, which is Kubeflow's image.
+  repository: ""
+  # Empty for the chart's appVersion.
+  tag: ""
+
 # The six Kubeflow kinds are always served. Where Dask's operator or Volcano runs, read docs/migration.md first.
 dask: false
 volcanoJob: false

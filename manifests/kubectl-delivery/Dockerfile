@@ -3,6 +3,6 @@ ARG KUBERNETES_VERSION=v1.34.3
 FROM registry.k8s.io/kubectl:${KUBERNETES_VERSION} AS kubectl
 
 FROM busybox:1.37
-COPY --from=kubectl /usr/local/bin/kubectl /usr/local/bin/kubectl
+COPY --from=kubectl /bin/kubectl /usr/local/bin/kubectl
 USER 65532:65532
 CMD ["sh", "-c", "cp /usr/local/bin/kubectl \"$TARGET_DIR\"/"]

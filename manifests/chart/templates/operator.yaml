@@ -38,6 +38,11 @@ spec:
             {{- if .Values.volcanoJob }}
             - --enable-scheme=jobs.batch.volcano.sh
             {{- end }}
+            {{- /* `helm upgrade --reuse-values` from a chart without this value leaves it unset. */}}
+            {{- $delivery := .Values.kubectlDeliveryImage | default dict }}
+            {{- with $delivery.repository }}
+            - {{ print "--mpi-kubectl-delivery-image=" . ":" ($delivery.tag | default $.Chart.AppVersion) | quote }}
+            {{- end }}
             {{- range .Values.extraArgs }}
             - {{ quote . }}
             {{- end }}

@@ -6,8 +6,8 @@ use std::path::Path;
 use std::process::Command;
 
 use serde_json::{Value, json};
-use trainyard_e2e::sandbox::{OPERATOR_NAMESPACE, Run, programs};
-use trainyard_e2e::{Json, OrFail};
+use trainyard_e2e::sandbox::{OLDEST_KUBERNETES, OPERATOR_NAMESPACE, Run, programs};
+use trainyard_e2e::{Json, OrFail, repository, yaml};
 
 use super::{helm, manifests};
 
@@ -44,8 +44,21 @@ fn kustomized(directory: &Path) -> BTreeMap<String, Value> {
 }
 
 fn template(values: &str) -> Command {
+    template_for(OLDEST_KUBERNETES, values)
+}
+
+fn template_for(kubernetes: &str, values: &str) -> Command {
     let mut helm = Command::new(helm());
-    helm.args(["template", "trainyard", "--kube-version=1.34.0", "--namespace", OPERATOR_NAMESPACE, "--set", values]);
+    helm.args([
+        "template",
+        "trainyard",
+        "--kube-version",
+        kubernetes,
+        "--namespace",
+        OPERATOR_NAMESPACE,
+        "--set",
+        values,
+    ]);
     helm.arg(manifests("chart"));
     helm
 }
@@ -87,4 +100,56 @@ fn values_reach_the_pod_and_a_misspelt_one_is_refused() {
     assert_eq!(pod.text("/nodeSelector/pool"), "system");
     assert!(!objects.keys().any(|name| name.starts_with("CustomResourceDefinition")));
     assert!(format!("{:#}", template("watchNamspace=a").run().unwrap_err()).contains("watchNamspace"));
+}
+
+#[test]
+fn the_chart_and_the_manual_name_the_oldest_kubernetes_that_is_tested() {
+    template_for(OLDEST_KUBERNETES, "crds=false").run().or_fail();
+    let minor: u32 = OLDEST_KUBERNETES.strip_prefix("1.").unwrap().parse().unwrap();
+    let refusal = template_for(&format!("1.{}.9", minor - 1), "crds=false").run().unwrap_err();
+    assert!(refusal.to_string().contains("kubeVersion"), "{refusal}");
+    for page in ["README.md", "docs/install.md"] {
+        assert!(read(page).contains(&format!("Kubernetes {OLDEST_KUBERNETES} or later")), "{page}");
+    }
+}
+
+fn read(path: &str) -> String {
+    fs::read_to_string(repository().join(path)).unwrap()
+}
+
+/// The lines of shell that a job of a workflow runs.
+fn commands(job: &Value) -> Vec<&str> {
+    job.items("/steps").iter().flat_map(|step| step.text("/run").lines()).collect()
+}
+
+#[test]
+fn the_released_chart_uses_every_image_that_the_release_builds() {
+    let release = yaml(&read(".github/workflows/release.yaml"));
+    // The release edits the chart's values with expressions such as `.image.repository = strenv(IMAGES) + "/name"`.
+    let as_value = |command: &str| {
+        let (value, name) = command.split('\'').nth(1)?.strip_prefix('.')?.split_once(" = strenv(IMAGES) + ")?;
+        Some(format!("{value}=example.com{}", name.trim_matches('"')))
+    };
+    let values: Vec<_> = commands(&release["jobs"]["publish"]).into_iter().filter_map(as_value).collect();
+    let deployment = objects(&mut template(&values.join(",")))["Deployment trainyard"].to_string();
+
+    let image_name = |command: &str| Some(command.split_once("--tag \"$IMAGES/")?.1.split_once(':')?.0.to_owned());
+    let built: Vec<_> = commands(&release["jobs"]["image"]).into_iter().filter_map(image_name).collect();
+    assert_eq!(built, ["trainyard", "kubectl-delivery"]);
+    for name in built {
+        let image = format!("example.com/{name}:{}", env!("CARGO_PKG_VERSION"));
+        assert!(deployment.contains(&image), "{image} is not in {deployment}");
+    }
+}
+
+#[test]
+fn the_workflows_and_the_image_build_with_the_workspaces_rust() {
+    let rust = env!("CARGO_PKG_RUST_VERSION");
+    assert!(read("manifests/Dockerfile").contains(&format!("FROM rust:{rust}-")));
+    for (workflow, job) in [("ci", "test"), ("release", "binary")] {
+        let text = read(&format!(".github/workflows/{workflow}.yaml"));
+        let pin = format!("rustup default {rust}");
+        assert_eq!(commands(&yaml(&text)["jobs"][job]).first(), Some(&pin.as_str()), "{workflow}");
+        assert!(text.split("rust:").skip(1).all(|tag| tag.starts_with(rust)), "{workflow}");
+    }
 }
