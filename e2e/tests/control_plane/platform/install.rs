@@ -1,14 +1,65 @@
 //! Installing, upgrading and removing, by the commands in the manual.
 
-use std::fs;
 use std::process::Command;
+use std::{env, fs};
 
-use anyhow::ensure;
+use anyhow::{Result, ensure};
 use serde_json::{Value, json};
-use trainyard_e2e::sandbox::{OPERATOR_NAMESPACE, Run};
-use trainyard_e2e::{Cluster, Json, Namespace, Operator, OrFail, eventually};
+use trainyard_e2e::sandbox::{OPERATOR_NAMESPACE, Run, programs};
+use trainyard_e2e::{Cluster, Json, Namespace, Operator, OrFail, eventually, repository};
 
-use super::{ELECT, documented, manifests, pytorch, run_a_job, shell, versions};
+use super::{ELECT, documented, helm, manifests, pytorch, run_a_job, shell, versions};
+
+const IMAGE: &str = "example.com/trainyard";
+
+/// The commands in the manual's `sh` block that has `part` in it and comes first after `heading`.
+fn documented_block(heading: &str, part: &str) -> String {
+    let page = fs::read_to_string(repository().join("docs/install.md")).unwrap();
+    let (_, section) = page.split_once(&format!("\n## {heading}\n")).unwrap();
+    let mut blocks = section.split("```sh\n").skip(1).filter_map(|rest| rest.split("```").next());
+    let block = blocks.find(|block| block.contains(part)).unwrap();
+    // This tier runs no pods, so a rollout would never end.
+    block.lines().filter(|line| !line.contains("rollout status")).collect::<Vec<_>>().join("\n")
+}
+
+/// Runs commands that write files, in a stand-in for the checkout, with `image` as `$IMAGE`.
+fn run_beside_manifests(cluster: &Cluster, image: &str, commands: &str) -> Result<String> {
+    let checkout = cluster.dir().join("checkout");
+    if !checkout.exists() {
+        fs::create_dir(&checkout)?;
+        std::os::unix::fs::symlink(manifests(""), checkout.join("manifests"))?;
+    }
+    let tools = [programs::kubernetes("kubectl")?, helm()];
+    let folders = tools.iter().filter_map(|tool| tool.parent()).chain(["/usr/bin".as_ref(), "/bin".as_ref()]);
+    let mut shell = cluster.command("/bin/sh");
+    shell.env("PATH", env::join_paths(folders)?).env("IMAGE", image);
+    shell.current_dir(checkout).args(["-ec", commands]).run()
+}
+
+/// The manifests' bare name `trainyard` would be pulled from Docker Hub, where it is not ours. A Deployment's
+/// generation shows that it has had no other image, not even for a moment.
+#[track_caller]
+fn assert_only_own_image_was_deployed(cluster: &Cluster) {
+    let deployment = cluster.namespace_named(OPERATOR_NAMESPACE).object("deployments", "trainyard").get();
+    let image = format!("{IMAGE}:{}", env!("CARGO_PKG_VERSION"));
+    assert_eq!(deployment.text("/spec/template/spec/containers/0/image"), image);
+    assert_eq!(deployment["metadata"]["generation"], 1);
+}
+
+/// Runs the commands of an install, which must first refuse to run without `$IMAGE`.
+#[track_caller]
+fn install(cluster: &Cluster, commands: &str) {
+    let refusal = run_beside_manifests(cluster, "", commands).unwrap_err();
+    assert!(refusal.to_string().contains("IMAGE"), "{refusal}");
+    run_beside_manifests(cluster, IMAGE, commands).or_fail();
+    assert_only_own_image_was_deployed(cluster);
+}
+
+#[track_caller]
+fn upgrade(cluster: &Cluster, commands: &str) {
+    run_beside_manifests(cluster, IMAGE, commands).or_fail();
+    assert_only_own_image_was_deployed(cluster);
+}
 
 fn pod_template(cluster: &Cluster) -> Value {
     cluster.namespace_named(OPERATOR_NAMESPACE).object("deployments", "trainyard").get()["spec"]["template"].clone()
@@ -69,7 +120,7 @@ fn helm_upgrade_updates_the_crds_and_touches_no_pod_and_helm_uninstall_keeps_the
     Command::new("cp").arg("-RL").arg(manifests("chart")).arg(&old).run().or_fail();
     let file = old.join("definitions/kubeflow.org/pytorchjobs.yaml");
     fs::write(&file, fs::read_to_string(&file).unwrap().replace("name: State", "name: Old")).unwrap();
-    shell(&cluster, &documented("install.md", "helm install").replace("manifests/chart", old.to_str().unwrap()));
+    install(&cluster, &documented("install.md", "helm install").replace("manifests/chart", old.to_str().unwrap()));
     let mut operator = deployed_operator(&cluster);
     let ns = cluster.namespace();
     start_two_jobs(&ns);
@@ -77,7 +128,7 @@ fn helm_upgrade_updates_the_crds_and_touches_no_pod_and_helm_uninstall_keeps_the
     crd.wait_for("/spec/versions/0/additionalPrinterColumns/0/name", "Old");
     let pods = versions(&ns, "pods");
 
-    shell(&cluster, &documented("install.md", "helm upgrade"));
+    upgrade(&cluster, &documented("install.md", "helm upgrade"));
     crd.wait_for("/spec/versions/0/additionalPrinterColumns/0/name", "State");
     let mut successor = deployed_operator(&cluster);
     assert!(operator.terminate().success());
@@ -91,7 +142,8 @@ fn helm_upgrade_updates_the_crds_and_touches_no_pod_and_helm_uninstall_keeps_the
 #[test]
 fn the_default_install_is_restricted_gives_users_their_roles_and_can_be_removed_without_the_jobs() {
     let cluster = Cluster::bare();
-    shell(&cluster, "kubectl apply -k manifests");
+    install(&cluster, &documented_block("With kustomize", "kubectl apply"));
+    upgrade(&cluster, &documented_block("Upgrade", "kubectl apply"));
     let mut operator = deployed_operator(&cluster);
     let (ns, system) = (cluster.namespace(), cluster.namespace_named(OPERATOR_NAMESPACE));
     assert_eq!(ns.names("crds").len(), 6);
