@@ -27,7 +27,8 @@ pub fn node_tier_runs() -> bool {
     prerequisite(Tier::Node.check()).is_some()
 }
 
-/// Something that not every machine has. Without it the calling test is reported as skipped, or with `CI=true` fails.
+/// Unwraps something that not every machine has. If it is missing, the calling test is reported as skipped, or fails
+/// when `CI=true`.
 #[track_caller]
 pub fn prerequisite<T>(found: Result<T>) -> Option<T> {
     if let Err(missing) = &found {
@@ -108,20 +109,20 @@ impl Cluster {
         operator
     }
 
-    /// Makes a fresh namespace, ready for pods. On a real node, dropping it deletes it.
+    /// Creates a fresh namespace, ready for pods. On a real node, dropping it deletes it.
     #[track_caller]
     pub fn namespace(&self) -> Namespace {
         self.namespace_named(&self.fresh_name("test")).disposable()
     }
 
-    /// The namespace `name`, made if it is missing.
+    /// The namespace `name`, created if it is missing.
     #[track_caller]
     pub fn namespace_named(&self, name: &str) -> Namespace {
         let namespace = serde_json::json!({"metadata": {"name": name}});
         eventually("the namespace's default service account", || {
             let account = self.api().get(&format!("/api/v1/namespaces/{name}/serviceaccounts/default"));
             if account.is_err() {
-                // Whether it was there already or not, the account shows that it is usable.
+                // This fails if the namespace exists already. Only its account shows that it is ready for pods.
                 let _ = self.api().post("/api/v1/namespaces", &namespace);
             }
             account
@@ -129,7 +130,7 @@ impl Cluster {
         Namespace::new(self.clone(), name)
     }
 
-    /// Names are of equal length, so that none is a part of another.
+    /// A name that this cluster has not given out yet. All have the same length, so that none contains another.
     pub(super) fn fresh_name(&self, prefix: &str) -> String {
         format!("{prefix}-{:04}", self.0.names_given.fetch_add(1, Ordering::Relaxed))
     }
@@ -142,7 +143,7 @@ impl Cluster {
         self.0.shutdowns.get_or_init(|| Shutdowns::start(self.api()))
     }
 
-    /// How long to wait for anything. Real training takes longer than played training.
+    /// How long to wait for anything. Real pods take longer than those whose statuses a test writes.
     pub(super) fn patience(&self) -> Duration {
         match self.tier() {
             Tier::ControlPlane => PATIENCE,

@@ -14,7 +14,7 @@ const DEADLINE: Duration = Duration::from_mins(1);
 
 /// The runtime that the clients of all sandboxes run on.
 pub fn runtime() -> &'static Runtime {
-    #[expect(clippy::expect_used, reason = "nothing here works without threads")]
+    #[expect(clippy::expect_used, reason = "no sandbox can work without a runtime")]
     static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().expect("cannot start a runtime"));
     &RUNTIME
 }
@@ -35,7 +35,7 @@ impl Api {
         })
     }
 
-    /// The asynchronous client underneath, for use on [`runtime`].
+    /// The asynchronous client that this one wraps, for use on [`runtime`].
     pub fn client(&self) -> kube::Client {
         self.0.clone()
     }

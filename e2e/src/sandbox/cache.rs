@@ -10,7 +10,7 @@ use anyhow::{Context, Result};
 
 use super::process::progress;
 
-/// The folder `section` of the cache.
+/// The folder of the cache that is named `section`. It is created if it is missing.
 pub fn section(section: &str) -> Result<PathBuf> {
     let set = |name| env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
     let base = set("XDG_CACHE_HOME").or_else(|| Some(set("HOME")?.join(".cache")));
@@ -19,9 +19,9 @@ pub fn section(section: &str) -> Result<PathBuf> {
     Ok(dir)
 }
 
-/// The directory for `key`, which `fill` creates the first time. `what` names its content to the person waiting.
+/// The directory for `key`, which `fill` creates the first time. `what` names its content in progress lines.
 ///
-/// Callers in other processes wait for the first, and an interrupted `fill` is started afresh.
+/// While one process runs `fill`, the others wait for it. A `fill` that was interrupted is started afresh.
 pub fn entry(within: &str, key: impl Hash, what: &str, fill: impl FnOnce(&Path) -> Result<()>) -> Result<PathBuf> {
     let mut hasher = DefaultHasher::new();
     key.hash(&mut hasher);

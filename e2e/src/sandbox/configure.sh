@@ -6,7 +6,7 @@ mount --rbind /dev dev
 mount -t proc proc proc
 touch var/lib/dpkg/status
 ln -sf mawk usr/bin/awk
-# Tells packages not to start their services.
+# This policy tells the packages' scripts not to start any service.
 printf '#!/bin/sh\nexit 101\n' >usr/sbin/policy-rc.d
 chmod +x usr/sbin/policy-rc.d
 
@@ -15,7 +15,7 @@ dpkg_inside() {
     dpkg --force-depends --force-unsafe-io --force-confnew \
     --path-exclude='/usr/share/doc/*' --path-exclude='/usr/share/locale/*' "$@"
 }
-# The other packages' scripts expect the users and folders that these make.
+# The other packages' scripts expect the users and folders that these packages create.
 dpkg_inside --install archives/base-passwd_*.deb
 dpkg_inside --install archives/base-files_*.deb archives/dpkg_*.deb archives/libc6_*.deb
 dpkg_inside --unpack archives/*.deb

@@ -11,11 +11,13 @@ use super::port::Port;
 use super::process::Daemon;
 use super::{KUBECONFIG, NODE_IP, SERVICE_RANGE, Site, Tier, audit, programs};
 
-/// What jobs rely on. Nothing that watches nodes: it would delete the pods that tests bind to imaginary ones.
+/// The controllers that jobs rely on. Those that watch nodes are left out, because they would delete the pods that
+/// tests bind to nodes that do not exist.
 const CONTROLLERS: &str = "garbagecollector,namespace,serviceaccount,resourcequota,clusterrole-aggregation,job,\
                            pvc-protection";
 
-/// What real pods need on top: DNS records, the cluster's certificate, Deployments, volumes and eviction budgets.
+/// The further controllers that real pods need, for DNS records, the cluster's certificate, Deployments, volumes and
+/// disruption budgets.
 const NODE_CONTROLLERS: &str = "endpoint,endpointslice,root-ca-cert-publisher,deployment,replicaset,disruption,\
                                 nodelifecycle,persistentvolume-binder,pv-protection";
 
@@ -82,7 +84,7 @@ impl ControlPlane {
         server.wait_until(|| api.get("/readyz")).map(drop)
     }
 
-    /// Starts the controller manager, in place of the one that runs.
+    /// Starts the controller manager. If one is running, it is killed first.
     pub fn start_controllers(&mut self, site: &Site, api: &Api) -> Result<()> {
         self.controllers = None;
         let controllers = match site.tier {
@@ -103,7 +105,7 @@ impl ControlPlane {
 
 fn command(site: &Site, program: &Path) -> Command {
     let mut command = site.in_network(program);
-    // Trades a little memory for much of the CPU that these programs spend collecting garbage.
+    // These programs spend much of their CPU time collecting garbage, and a little more memory saves much of it.
     command.env("GOGC", "200");
     command
 }

@@ -23,7 +23,7 @@ pub fn install(root: &Path, packages: &[&str]) -> Result<()> {
     Ok(fs::remove_dir_all(archives)?)
 }
 
-/// Returns the folder within `root` that holds the packages' archives.
+/// Downloads and extracts `packages` into `root`, and returns the folder within it that holds their archives.
 fn fetch_into(root: &Path, packages: &[&str]) -> Result<PathBuf> {
     let archives = root.join("archives");
     fs::create_dir_all(archives.join("partial"))?;
@@ -45,7 +45,7 @@ fn fetch_into(root: &Path, packages: &[&str]) -> Result<PathBuf> {
 fn download(archives: &Path, packages: &[&str]) -> Result<()> {
     let apt = |lists: Option<&Path>| {
         let mut apt = Command::new("apt-get");
-        // With nothing installed as far as it knows, apt fetches every dependency.
+        // An empty status file tells apt that nothing is installed, so it fetches every dependency.
         apt.args(["--quiet", "--yes", "-oDir::State::status=/dev/null", "-oDebug::NoLocking=1"]);
         apt.args(["-oDir::Cache::pkgcache=", "-oDir::Cache::srcpkgcache=", "-oAPT::Sandbox::User=root"]);
         apt.arg(format!("-oDir::Cache::archives={}", archives.display()));
@@ -57,10 +57,10 @@ fn download(archives: &Path, packages: &[&str]) -> Result<()> {
         // The machine's package lists are missing or stale.
         let lists = archives.join("lists");
         fs::create_dir_all(lists.join("partial"))?;
-        // The machine's hooks are for its own lists, and some wake services.
+        // The machine's update hooks are meant for its own package lists, and some of them start services.
         let no_hooks = archives.join("apt.conf");
         fs::write(&no_hooks, "#clear APT::Update;\n")?;
-        // A third party's source that is out of reach need not matter.
+        // The update also fails if an unrelated source is unreachable, so its error counts only if the fetch fails too.
         let updated = apt(Some(&lists)).arg("--config-file").arg(no_hooks).arg("update").run();
         fetch(Some(&lists)).map_err(|error| updated.err().unwrap_or(error))?;
     }

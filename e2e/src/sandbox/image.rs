@@ -1,7 +1,7 @@
 //! Container images, built from a list of packages with no registry and no image builder.
 //!
-//! An image is a Debian layer and a layer of its own files. Its Python environment, which can be gigabytes, is no
-//! layer: it stays in the cache, which every container sees read-only, so it is never packed, hashed or copied.
+//! An image is a Debian layer and a layer of its own files. Its Python environment can be gigabytes, so it is not in a
+//! layer. It stays in the cache, which every container mounts read-only, and is never packed, hashed or copied.
 
 use std::fs::{self, Permissions};
 use std::os::unix::fs::{PermissionsExt, symlink};
@@ -17,7 +17,7 @@ use super::{cache, debian, programs};
 
 /// The cache's folder of Python environments.
 pub(super) const ENVIRONMENTS: &str = "environments";
-/// The cache's folder for what Python compiles from them, which pods may write.
+/// The cache's folder for the bytecode that Python compiles from those environments. Pods may write to it.
 pub(super) const BYTECODE: &str = "bytecode";
 
 /// A shell, its usual commands, and the libraries that Python wheels expect of a system.
@@ -30,20 +30,20 @@ pub type Source = fn() -> Result<PathBuf>;
 /// What an image holds. Each part is fetched once, and cached under its list of packages.
 #[derive(Clone, Copy, Debug)]
 pub struct Image {
-    /// The full names under which pods find it, such as `docker.io/library/python:3.12`. Not `latest`, unless the pod's
-    /// pull policy is `IfNotPresent`.
+    /// The full names under which pods find it, such as `docker.io/library/python:3.12`. The tag `latest` works only
+    /// in a pod that sets its pull policy to `IfNotPresent`, because the kubelet would otherwise try to pull it.
     pub names: &'static [&'static str],
     /// Packages to install on a complete Debian system. With none, the system is a shell and little else.
     pub debian: &'static [&'static str],
     /// conda-forge packages, installed in `/opt/env`.
     pub conda: &'static [&'static str],
-    /// Python packages, installed there after them.
+    /// Python packages from the package index, installed in `/opt/env` after those of conda-forge.
     pub pypi: &'static [&'static str],
     /// More files, each with its absolute path in the image.
     pub files: &'static [(&'static str, Source)],
     /// Environment variables, as `NAME=value`.
     pub env: &'static [&'static str],
-    /// The entrypoint.
+    /// The program and arguments that come before the command, as with Docker's `ENTRYPOINT`.
     pub entrypoint: &'static [&'static str],
     /// The default command.
     pub command: &'static [&'static str],
@@ -52,7 +52,8 @@ pub struct Image {
 }
 
 impl Image {
-    /// A shell and its usual commands, idling. Every node has it, and other images are written as changes to it.
+    /// An image with a shell and its usual commands, which by default sleeps until it is stopped. Every node has it,
+    /// and the other images are defined as changes to it.
     pub const BASE: Self = Self {
         names: &["localhost/base:sandbox"],
         debian: &[],
@@ -65,12 +66,12 @@ impl Image {
         user: 0,
     };
 
-    /// Its first name.
+    /// The first of its names, which is the one that tests use.
     pub fn name(&self) -> &'static str {
         self.names.first().copied().unwrap_or_default()
     }
 
-    /// Fills the cache with what it needs.
+    /// Fetches the image's Debian system and Python environment into the cache.
     pub fn fetch(&self) -> Result<()> {
         thread::scope(|scope| {
             let system = scope.spawn(|| self.system());
@@ -79,7 +80,7 @@ impl Image {
         })
     }
 
-    /// Lays it out in the empty folder `dir` as `docker save` would, with links in place of copies.
+    /// Lays the image out in the empty folder `dir` as `docker save` would, with links in place of copies.
     pub(super) fn assemble(&self, dir: &Path) -> Result<()> {
         let own = tempfile::tempdir_in(dir)?;
         let mut env = vec!["PATH=/opt/env/bin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin".to_owned()];
@@ -117,7 +118,7 @@ impl Image {
             let root = dir.join("root");
             if self.debian.is_empty() {
                 debian::unpack(&root, BASE)?;
-                furnish(&root)?;
+                add_system_files(&root)?;
             } else {
                 debian::install(&root, &[BASE, self.debian].concat())?;
             }
@@ -140,8 +141,8 @@ impl Image {
     }
 }
 
-/// Adds what the packages' scripts would have made.
-fn furnish(root: &Path) -> Result<()> {
+/// Adds the folders and files that the packages' scripts would have created, had they been run.
+fn add_system_files(root: &Path) -> Result<()> {
     for dir in ["etc", "root", "tmp", "usr/local/bin"] {
         fs::create_dir_all(root.join(dir))?;
     }

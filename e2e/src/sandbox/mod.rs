@@ -36,7 +36,7 @@ pub use self::relay::Relay;
 
 /// Where the operator is installed. The requests of this namespace's service accounts are logged.
 pub const OPERATOR_NAMESPACE: &str = "trainyard-system";
-/// The one node, real or played.
+/// The name of the only node. Without a real node, tests bind pods to this name and write their statuses.
 pub const NODE_NAME: &str = "node-0";
 /// The oldest version of Kubernetes that Trainyard supports. Earlier API servers refuse its CRDs.
 pub const OLDEST_KUBERNETES: &str = "1.30";
@@ -65,7 +65,7 @@ impl Tier {
         }
     }
 
-    /// Fills the cache with its programs, and with what `images` need, all at once.
+    /// Fetches this tier's programs and the packages of `images` into the cache, in parallel.
     pub fn fetch(self, images: &[Image]) -> Result<()> {
         self.check()?;
         thread::scope(|scope| {
@@ -86,7 +86,7 @@ pub struct Sandbox {
     kubectl: PathBuf,
     node: Option<Node>,
     control_plane: Mutex<ControlPlane>,
-    // Last, so that the programs end before their files go.
+    // Fields are dropped in order. This one is last, so that the programs end before their files are removed.
     site: Site,
 }
 
@@ -153,7 +153,7 @@ impl Sandbox {
         Ok(Self { api, kubectl, node, control_plane: Mutex::new(control_plane), site })
     }
 
-    /// How much of it is real.
+    /// Whether the sandbox has a node, or only a control plane.
     pub fn tier(&self) -> Tier {
         self.site.tier
     }
@@ -201,7 +201,7 @@ impl Sandbox {
         self.site.supervisor.spawn(name, command)
     }
 
-    /// Puts an image on the node, unless it is there.
+    /// Builds an image and imports it into the node's containerd, unless that has been done.
     pub fn load(&self, image: &Image) -> Result<()> {
         self.node.as_ref().context("only a sandbox with a node takes images")?.load(&self.site, image)
     }

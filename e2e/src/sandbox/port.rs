@@ -6,7 +6,7 @@ use std::ops::Range;
 
 use anyhow::{Context, Result};
 
-/// Below the range that the kernel hands to outgoing connections, and below Kubernetes' node ports.
+/// These lie below the ports that the kernel gives to outgoing connections, and below Kubernetes' node ports.
 const CANDIDATES: Range<u16> = 20_000..30_000;
 
 /// A free TCP port on the loopback interface. Displays as `127.0.0.1:<port>`.

@@ -20,8 +20,9 @@ const STARTUP: Duration = Duration::from_mins(3);
 /// input to close. It is in a process group of its own, where Ctrl-C does not reach it.
 pub struct Supervisor {
     dir: PathBuf,
-    /// Leads the group, so that the group exists while no daemon does.
+    /// An idle process that leads the group, so that the group exists even while no daemon runs.
     anchor: Child,
+    /// The shell that cleans up, by running `reap.sh`.
     reaper: Child,
 }
 
@@ -57,7 +58,7 @@ impl Supervisor {
 
 impl Drop for Supervisor {
     fn drop(&mut self) {
-        // Waiting closes the child's standard input first.
+        // `wait` first closes the child's standard input, which is the reaper's signal to clean up.
         let _ = self.reaper.wait();
         let _ = self.anchor.wait();
     }
@@ -97,7 +98,7 @@ impl Daemon {
         Command::new("sh").args(["-c", r#"kill -s "$0" "$1""#, signal, &self.pid().to_string()]).run().map(drop)
     }
 
-    /// Sends SIGKILL and waits for the end.
+    /// Sends SIGKILL and waits until the program has exited.
     pub fn kill(&mut self) {
         let _ = self.child.kill();
         let _ = self.child.wait();
@@ -168,7 +169,7 @@ pub fn join<T>(thread: thread::ScopedJoinHandle<'_, T>) -> T {
     thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
 }
 
-/// Sleeps between two looks at something awaited since `started`: briefly at first, longer as the wait goes on.
+/// Sleeps between two polls of a wait that began at `started`: briefly at first, and longer as the wait goes on.
 pub fn pause(started: Instant) {
     thread::sleep((started.elapsed() / 5).clamp(Duration::from_millis(10), Duration::from_millis(400)));
 }
@@ -178,12 +179,12 @@ pub fn tail(text: &str, count: usize) -> String {
     text.lines().skip(text.lines().count().saturating_sub(count)).collect::<Vec<_>>().join("\n")
 }
 
-/// Ends a command's `main`. An error is told as a sentence, without a backtrace.
+/// Turns the outcome of a command's `main` into its exit code. An error is printed without a backtrace.
 pub fn exit_code(outcome: Result<()>) -> ExitCode {
     outcome.inspect_err(|error| progress(format_args!("{error:#}"))).map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
 }
 
-/// Tells the person what is going on. Unlike `eprintln!`, this is not captured by the test runner.
+/// Prints a line of progress. Unlike `eprintln!`, this is not captured by the test runner.
 pub fn progress(line: impl std::fmt::Display) {
     let _ = std::io::stderr().write_all(format!("sandbox: {line}\n").as_bytes());
 }

@@ -1,4 +1,4 @@
-//! Finding programs: where the person points, else in conda-forge or Debian packages fetched into the cache.
+//! Finding programs: in `TRAINYARD_SANDBOX_PATH`, or else in conda-forge or Debian packages fetched into the cache.
 
 use std::env;
 use std::path::{Path, PathBuf};
@@ -9,8 +9,8 @@ use anyhow::{Context, Result};
 use super::process::Run;
 use super::{cache, debian};
 
-/// Directories to take programs from, separated as in `PATH`.
-pub(super) const POINTER: &str = "TRAINYARD_SANDBOX_PATH";
+/// The environment variable that lists directories to take programs from, separated as in `PATH`.
+pub(super) const PATH_VARIABLE: &str = "TRAINYARD_SANDBOX_PATH";
 
 const CONTROL_PLANE: &[&str] = &["kubernetes=1.34.3", "etcd>=3.4.16", "openssl=3"];
 const OLDEST_SERVERS: &[&str] = &["kubernetes-server=1.30.3"];
@@ -26,14 +26,14 @@ pub fn oldest_kubernetes(name: &str) -> Result<PathBuf> {
     fetch_from_conda(name, OLDEST_SERVERS)
 }
 
-/// `coredns` or `uv`.
+/// A program that only a sandbox with a node needs: `coredns` or `uv`.
 pub(super) fn node(name: &str) -> Result<PathBuf> {
     from_conda(name, &["coredns", "uv"])
 }
 
 /// The program `name`, which one of the conda-forge `packages` provides.
 pub fn from_conda(name: &str, packages: &[&str]) -> Result<PathBuf> {
-    if let Some(program) = find_in(POINTER, name) {
+    if let Some(program) = find_in(PATH_VARIABLE, name) {
         return Ok(program);
     }
     fetch_from_conda(name, packages)
@@ -46,11 +46,11 @@ fn fetch_from_conda(name: &str, packages: &[&str]) -> Result<PathBuf> {
 
 /// The program `name`, which one of the Debian `packages` provides and which needs no library but the machine's.
 pub fn from_debian(name: &str, packages: &[&str]) -> Result<PathBuf> {
-    if let Some(program) = find_in(POINTER, name) {
+    if let Some(program) = find_in(PATH_VARIABLE, name) {
         return Ok(program);
     }
     let root = cache::entry("programs", ("debian", packages), name, |root| debian::unpack(root, packages))
-        .with_context(|| format!("cannot fetch {name} with apt: set {POINTER} to a directory that has it"))?;
+        .with_context(|| format!("cannot fetch {name} with apt: set {PATH_VARIABLE} to a directory that has it"))?;
     Ok(root.join("usr/bin").join(name))
 }
 
@@ -58,7 +58,7 @@ pub fn from_debian(name: &str, packages: &[&str]) -> Result<PathBuf> {
 pub(super) fn conda_create(prefix: &Path, packages: &[&str]) -> Result<()> {
     let client = ["micromamba", "mamba", "conda"].iter().find_map(|name| find_in("PATH", name)).with_context(|| {
         format!(
-            "no conda-forge client: install micromamba, mamba or conda, or set {POINTER} to a directory with the \
+            "no conda-forge client: install micromamba, mamba or conda, or set {PATH_VARIABLE} to a directory with the \
              programs of {}",
             packages.join(" ")
         )

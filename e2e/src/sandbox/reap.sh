@@ -1,12 +1,12 @@
 #!/bin/sh
-# reap.sh GROUP DIR: once standard input closes, kills the process group and removes what the sandbox made.
+# reap.sh GROUP DIR: once standard input closes, kills the process group and removes what the sandbox created.
 trap '' HUP INT TERM
 read -r _
 kill -s KILL -- "-$1"
 
 remove() {
   rm -rf "$1" || return
-  # A node's cgroups are named after its directory. They can go only once their processes have.
+  # A node's cgroups are named after its directory. They can be removed only once their processes have exited.
   for cgroup in "/sys/fs/cgroup/${1##*/}" /sys/fs/cgroup/*/"${1##*/}"; do
     [ ! -d "$cgroup" ] || find "$cgroup" -depth -type d -exec rmdir {} + || return
   done

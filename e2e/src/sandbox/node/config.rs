@@ -8,7 +8,7 @@ use crate::sandbox::{Image, KUBECONFIG, NODE_IP, POD_RANGE};
 
 pub const RUNTIME_SOCKET: &str = "containerd.sock";
 
-/// TOML, whose strings are written as JSON's are.
+/// containerd's configuration, in TOML. Paths are quoted as JSON strings, which TOML reads the same way.
 pub fn containerd(dir: &Path, cni_plugins: &Path) -> String {
     let path = |name: &str| json!(dir.join(name));
     format!(
@@ -44,7 +44,7 @@ pub fn base_spec(mut default: Value, environments: &Path, bytecode: &Path) -> Va
     if let Value::Array(mounts) = &mut default["mounts"] {
         mounts.extend([bind(environments, "ro"), bind(bytecode, "rw")]);
     }
-    // As for any pod: no limit of 1,024 open files.
+    // The default spec allows only 1,024 open files, a limit that pods on a real cluster do not have.
     default["process"]["rlimits"] = Value::Null;
     default
 }
@@ -60,7 +60,7 @@ pub fn kubelet(dir: &Path) -> Value {
     json!({
         "apiVersion": "kubelet.config.k8s.io/v1beta1",
         "kind": "KubeletConfiguration",
-        // Only the sandbox's own network reaches it.
+        // The kubelet needs no authentication, because only the sandbox's own network can reach it.
         "authentication": {"anonymous": {"enabled": true}, "webhook": {"enabled": false}},
         "authorization": {"mode": "AlwaysAllow"},
         "containerRuntimeEndpoint": format!("unix://{}", dir.join(RUNTIME_SOCKET).display()),
@@ -74,7 +74,7 @@ pub fn kubelet(dir: &Path) -> Value {
         "resolvConf": "",
         "podLogsDir": dir.join("pod-logs"),
         "volumePluginDir": dir.join("volume-plugins"),
-        // However full the machine's disk is, pods stay, and so do images: they cannot be pulled again.
+        // A full disk on the machine must not evict pods, or remove images, which could not be pulled again.
         "evictionHard": {"memory.available": "100Mi"},
         "imageGCHighThresholdPercent": 100,
     })

@@ -23,7 +23,7 @@ pub fn check() -> Result<()> {
     ensure!(cfg!(target_os = "linux"), "a node needs Linux");
     ensure!(programs::find_in("PATH", "apt-get").is_some(), "a node needs apt-get: use Debian or Ubuntu");
     let allowed = Command::new("unshare").args(UNSHARE).arg("true").run().is_ok();
-    ensure!(allowed, "a node needs root, and the right to make namespaces: use sudo, or a privileged container");
+    ensure!(allowed, "a node needs root, and the right to create namespaces: use sudo, or a privileged container");
     Ok(())
 }
 
@@ -36,7 +36,7 @@ pub fn system() -> Result<PathBuf> {
                 symlink("xtables-nft-multi", root.join(format!("usr/sbin/{name}{suffix}")))?;
             }
         }
-        // The C library has to be the one that belongs to the machine's loader.
+        // The programs run under the machine's loader, which works only with the machine's own C library.
         let libraries = libraries(root);
         for file in Command::new("dpkg-query").args(["--listfiles", "libc6"]).run()?.lines().map(Path::new) {
             let _ = fs::remove_file(libraries.join(file.file_name().unwrap_or_default()));
@@ -65,7 +65,8 @@ impl Isolation {
         let mut holder = supervisor.spawn("isolate", &mut unshare)?;
         holder.wait_until(|| Ok(fs::metadata(supervisor.dir().join("isolated"))?))?;
 
-        // A socket in the file system joins the same port on both loopback interfaces, so one kubeconfig serves all.
+        // The API server's port on the machine's loopback is forwarded, through a Unix socket, to the same port inside
+        // the network namespace. One kubeconfig then works on both sides.
         let listen = "fork,backlog=1024";
         let mut inside = tools.command("nsenter");
         inside.arg(format!("--net=/proc/{}/ns/net", holder.pid())).arg("socat").current_dir(supervisor.dir());
@@ -80,14 +81,15 @@ impl Isolation {
         Ok(Self { holder, _forwarders: forwarders, tools })
     }
 
-    /// Runs `program` in the network only, as a direct child that can be killed and started again.
+    /// Runs `program` in the network and UTS namespaces only, so that it stays a direct child, which can be killed and
+    /// started again.
     pub fn in_network(&self, program: &Path) -> Command {
         let mut command = Command::new("nsenter");
         command.args(["--target", &self.holder.pid().to_string(), "--net", "--uts"]).arg(program);
         command
     }
 
-    /// Runs `program` in all the namespaces, with the node's tools at hand.
+    /// Runs `program` in all the namespaces, with the node's tools on its `PATH`.
     pub fn on_node(&self, program: impl AsRef<Path>) -> Command {
         let holder = self.holder.pid();
         let mut command = self.tools.command("nsenter");
@@ -96,13 +98,13 @@ impl Isolation {
         command
     }
 
-    /// Runs `program` outside the namespaces, with the node's tools at hand.
+    /// Runs `program` outside the namespaces, with the node's tools on its `PATH`.
     pub fn outside(&self, program: &str) -> Command {
         self.tools.command(program)
     }
 }
 
-/// Lets the unpacked packages run where they are.
+/// The search paths with which the node's Debian packages run from the cache, without being installed.
 struct Tools {
     path: OsString,
     libraries: PathBuf,
@@ -111,11 +113,12 @@ struct Tools {
 impl Tools {
     fn new() -> Result<Self> {
         let system = system()?;
-        let pointed = env::var_os(programs::POINTER).unwrap_or_default();
-        let pointed = env::split_paths(&pointed).filter_map(|dir| std::path::absolute(dir).ok());
+        let preferred = env::var_os(programs::PATH_VARIABLE).unwrap_or_default();
+        let preferred = env::split_paths(&preferred).filter_map(|dir| std::path::absolute(dir).ok());
         let own = [system.join("usr/bin"), system.join("usr/sbin")];
         let machine = ["/usr/bin", "/usr/sbin", "/bin", "/sbin"].map(PathBuf::from);
-        let path = env::join_paths(pointed.chain(own).chain(machine)).context("the cache's path has a colon in it")?;
+        let path =
+            env::join_paths(preferred.chain(own).chain(machine)).context("the cache's path has a colon in it")?;
         Ok(Self { path, libraries: libraries(&system) })
     }
 

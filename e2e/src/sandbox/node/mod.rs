@@ -1,4 +1,5 @@
-//! A real node, and what gets pods onto it and talking: containerd, kubelet, scheduler, kube-proxy and CoreDNS.
+//! A real node, with the programs that schedule, run and connect pods: the scheduler, the kubelet, containerd,
+//! kube-proxy and CoreDNS.
 
 mod config;
 mod isolation;
