@@ -12,5 +12,7 @@ pub const INCARNATION_ANNOTATION: &str = "trainyard.dev/incarnation";
 pub const CONTAINERS_ANNOTATION: &str = "trainyard.dev/containers";
 /// Annotation on a pod or companion: a fingerprint of what it was made from.
 pub const FINGERPRINT_ANNOTATION: &str = "trainyard.dev/fingerprint";
+/// Annotation on a pod: the fields of its template that the API server does not know, and so dropped.
+pub const IGNORED_FIELDS_ANNOTATION: &str = "trainyard.dev/ignored-fields";
 /// Variable in every container: the attempt it belongs to.
 pub const ATTEMPT_VARIABLE: &str = "TRAINYARD_ATTEMPT";

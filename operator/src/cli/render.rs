@@ -62,7 +62,8 @@ fn objects(blueprint: &Blueprint) -> impl Iterator<Item = Value> {
     };
     let names: Vec<String> = places().map(|(_, role, index)| role.naming.name(index)).collect();
     let pods = places().zip(&names).map(|((role, _, index), name)| LivePod { role, index, name, running: true });
-    let companions = blueprint.parts.companions(&Roster { pods: pods.collect(), entropy: Some([0; 32]) });
+    let companions =
+        blueprint.parts.companions(&Roster { pods: pods.collect(), entropy: Some([0; 32]), ..Roster::default() });
     let companions = companions.into_iter().map(|companion| {
         let object = manifest::companion(blueprint, &companion);
         if companion.resource == SECRET { without_values(object) } else { object }

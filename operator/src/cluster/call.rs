@@ -3,6 +3,7 @@
 use bytes::Bytes;
 use serde_json::Value;
 
+use crate::engine::RefusalCause;
 use crate::engine::resource::Resource;
 
 /// Whatever answers requests: the API server, or the simulation's model of it.
@@ -38,6 +39,8 @@ pub enum Verb {
     List(String),
     /// Makes an object. An unknown field is an error.
     Create(Value),
+    /// Creates an object without the fields that the API server does not know.
+    CreateLeniently(Value),
     /// Applies a JSON patch.
     JsonPatch(Value),
     /// Applies a merge patch.
@@ -59,7 +62,7 @@ impl Verb {
         match self {
             Self::Get | Self::GetWhole => "get",
             Self::List(_) => "list",
-            Self::Create(_) => "create",
+            Self::Create(_) | Self::CreateLeniently(_) => "create",
             Self::JsonPatch(_) | Self::MergePatch(_) | Self::WriteStatus { .. } => "patch",
             Self::Delete(_) => "delete",
         }
@@ -106,15 +109,57 @@ impl Failure {
         matches!(self.code(), Some(404 | 409))
     }
 
-    /// Whether the object itself is invalid. Admission refuses with the same codes, but its policy may change.
-    pub fn is_invalid(&self) -> bool {
-        let by_admission = |text: &str| text.contains("admission webhook") || text.contains("AdmissionPolicy");
-        matches!(self, Self::Refused { code: 400 | 413 | 422, message } if !by_admission(message))
+    /// Why the API server refused a write, if that is the concern of the job's owner and not of the operator's.
+    pub fn refusal_cause(&self) -> Option<RefusalCause> {
+        let Self::Refused { code, message } = self else { return None };
+        // Admission and the allocators of ports and addresses use the codes of validation, for refusals that can pass.
+        let may_pass = ["admission webhook", "AdmissionPolicy", "already allocated", "failed to allocate"];
+        match code {
+            401 | 429 | 503 | 504 => None,
+            400 | 413 | 422 if !may_pass.iter().any(|sign| message.contains(sign)) => Some(RefusalCause::Invalid),
+            _ => {
+                Some(quota_request(message).map_or(RefusalCause::Other, |asked| RefusalCause::Quota(asked.to_owned())))
+            }
+        }
     }
+
+    /// The fields for which strict validation refused an object, each in quotes.
+    pub fn unknown_fields(&self) -> Option<String> {
+        let Self::Refused { code: 400, message } = self else { return None };
+        let (_, complaints) = message.split_once("strict decoding error: ")?;
+        Some(complaints.replace("unknown field ", ""))
+    }
+}
+
+/// What an object asked of a quota that had no room, such as `pods=1,requests.cpu=2`.
+fn quota_request(message: &str) -> Option<&str> {
+    let (_, details) = message.split_once("exceeded quota: ")?;
+    let (_, amounts) = details.split_once("requested: ")?;
+    amounts.split(", ").next()
 }
 
 impl From<serde_json::Error> for Failure {
     fn from(error: serde_json::Error) -> Self {
         Self::Unanswered(format!("unreadable reply: {error}"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_refusal_that_can_never_pass_calls_the_object_invalid() {
+        let quota = "exceeded quota: q, requested: limits.cpu=2,pods=1, used: pods=4, limited: pods=4";
+        for (code, message, cause) in [
+            (422, "spec.dnsPolicy: Unsupported value", Some(RefusalCause::Invalid)),
+            (422, "spec.ports[0].nodePort: provided port is already allocated", Some(RefusalCause::Other)),
+            (422, "spec.clusterIPs: failed to allocate IP 10.96.0.9", Some(RefusalCause::Other)),
+            (400, "admission webhook denied the request", Some(RefusalCause::Other)),
+            (403, quota, Some(RefusalCause::Quota("limits.cpu=2,pods=1".to_owned()))),
+            (429, "too many requests", None),
+        ] {
+            assert_eq!(Failure::Refused { code, message: message.to_owned() }.refusal_cause(), cause, "{message}");
+        }
     }
 }

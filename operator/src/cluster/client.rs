@@ -209,7 +209,7 @@ fn to_http(call: &Call) -> http::Result<Request<Bytes>> {
     const USUAL_BODY: usize = 2048;
     const JSON_PATCH: &str = "application/json-patch+json";
     let mut url = collection(call.resource, &call.namespace);
-    if !matches!(call.verb, Verb::List(_) | Verb::Create(_)) {
+    if !matches!(call.verb, Verb::List(_) | Verb::Create(_) | Verb::CreateLeniently(_)) {
         let _ = write!(url, "/{}", escaped(&call.name));
     }
     let bytes = |body: &serde_json::Value| {
@@ -220,6 +220,7 @@ fn to_http(call: &Call) -> http::Result<Request<Bytes>> {
         Verb::Get | Verb::GetWhole => (Method::GET, String::new(), JSON, Vec::new()),
         Verb::List(labels) => (Method::GET, format!("?labelSelector={}", escaped(labels)), JSON, Vec::new()),
         Verb::Create(object) => (Method::POST, "?fieldValidation=Strict".to_owned(), JSON, bytes(object)),
+        Verb::CreateLeniently(object) => (Method::POST, "?fieldValidation=Ignore".to_owned(), JSON, bytes(object)),
         Verb::JsonPatch(patch) => (Method::PATCH, String::new(), JSON_PATCH, bytes(patch)),
         Verb::MergePatch(patch) => (Method::PATCH, String::new(), "application/merge-patch+json", bytes(patch)),
         Verb::WriteStatus { version, status } => {

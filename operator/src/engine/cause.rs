@@ -78,7 +78,9 @@ pub fn of_pod(member: Member<'_>, reason: &str, message: &str, time: Timestamp) 
 
 pub fn of_exit(member: Member<'_>, exit: &Exit, now: Timestamp) -> Failure {
     let reason = if exit.reason.is_empty() { "Error" } else { &exit.reason };
-    Failure { exit_code: exit.code, ..of_pod(member, reason, &exit.message, exit.at.unwrap_or(now)) }
+    // Nothing that has been seen can lie in the future, whatever the node's clock says.
+    let time = exit.at.map_or(now, |at| at.min(now));
+    Failure { exit_code: exit.code, ..of_pod(member, reason, &exit.message, time) }
 }
 
 pub fn of_loss(member: Member<'_>, now: Timestamp) -> Failure {
@@ -93,8 +95,10 @@ pub fn of_loss(member: Member<'_>, now: Timestamp) -> Failure {
         None => None,
     };
     let began = pod.disruption.as_ref().and_then(|disruption| disruption.began);
+    // An end that was seen to follow the disturbance did not come first, whatever the node's clock says.
+    let ended = if pod.disturbed_while_running { None } else { ended };
     let time = [began, pod.deletion.map(|deletion| deletion.began), ended].into_iter().flatten().min();
-    Failure { disruption: true, ..of_pod(member, reason, message, time.unwrap_or(now)) }
+    Failure { disruption: true, ..of_pod(member, reason, message, time.map_or(now, |time| time.min(now))) }
 }
 
 pub fn of_vanished(pod: String, attempt: u32, now: Timestamp) -> Failure {

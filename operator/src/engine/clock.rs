@@ -8,11 +8,12 @@ use k8s_openapi::jiff::Timestamp;
 pub struct Clock {
     pub now: Timestamp,
     alarm: Cell<Option<Timestamp>>,
+    latest_expiry: Cell<Option<Timestamp>>,
 }
 
 impl Clock {
     pub fn new(now: Timestamp) -> Self {
-        Self { now, alarm: Cell::new(None) }
+        Self { now, alarm: Cell::new(None), latest_expiry: Cell::new(None) }
     }
 
     pub fn reached(&self, time: Timestamp) -> bool {
@@ -25,6 +26,18 @@ impl Clock {
     /// The end of a wait, if it has come.
     pub fn elapsed(&self, since: Timestamp, wait: Duration) -> Option<Timestamp> {
         Some(after(since, wait)).filter(|&end| self.reached(end))
+    }
+
+    /// [`Self::elapsed`], for a time-out. Something may have happened in time that the cache has not shown yet, so the
+    /// plan then holds only once a live read has confirmed the cache.
+    pub fn expired(&self, since: Timestamp, timeout: Duration) -> Option<Timestamp> {
+        let expiry = self.elapsed(since, timeout)?;
+        self.latest_expiry.set(self.latest_expiry.get().max(Some(expiry)));
+        Some(expiry)
+    }
+
+    pub fn latest_expiry(&self) -> Option<Timestamp> {
+        self.latest_expiry.get()
     }
 
     pub fn next_alarm(&self) -> Option<Timestamp> {

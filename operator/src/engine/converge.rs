@@ -9,7 +9,7 @@ use super::clock::after;
 use super::pod::Fate;
 use super::resource::{POD, Resource, SERVICE};
 use super::roll::{Member, Team, has_ended};
-use super::{Group, NewReplica, Object, Pod, Removal, Scene, Way, Work, manifest};
+use super::{Group, NewReplica, Object, Pod, Removal, Scene, Trouble, Way, Work, manifest, refusal};
 
 /// The most pods made, and the most objects removed, in one pass, so that a huge job still notices a change.
 const MOST_PER_PASS: usize = 500;
@@ -22,12 +22,21 @@ pub fn work(scene: Scene<'_>, status: &JobStatus) -> Work {
     if expired.is_some_and(|(ended, ttl)| is_finished(status) && scene.clock.elapsed(ended.0, ttl).is_some()) {
         return Work { delete_job: true, ..Work::default() };
     }
-    let mut work = Work::default();
+    let mut work = wanted_work(scene, status);
+    refusal::postpone_refused(scene, &mut work);
+    work.removals.truncate(MOST_PER_PASS);
+    work.replicas.truncate(MOST_PER_PASS);
+    work.strayed_pods.truncate(MOST_PER_PASS);
+    work
+}
+
+fn wanted_work(scene: Scene<'_>, status: &JobStatus) -> Work {
+    let strayed = scene.roll.pods().filter(|(_, pod)| pod.out_of_sight || (pod.unstamped && !pod.is_leaving()));
+    let mut work = Work { strayed_pods: strayed.map(|(name, _)| name.to_owned()).collect(), ..Work::default() };
     remove_requests(scene, status, &mut work);
     remove_pods(scene, status, &mut work);
     let companions = scene.blueprint.parts.companions(&roster(scene, status));
     remove_objects(scene, status, &companions, &mut work);
-    work.removals.truncate(MOST_PER_PASS);
     if scene.roll.frozen && is_live(status) {
         return work;
     }
@@ -50,9 +59,6 @@ pub fn work(scene: Scene<'_>, status: &JobStatus) -> Work {
     if builds {
         work.replicas = missing_replicas(scene, status);
         add_unwatched_companions(scene, status, &mut work);
-    }
-    if work.creates() && scene.observed.refusal.is_some_and(|refusal| !scene.clock.reached(refusal.retry_at)) {
-        return Work { companions: Vec::new(), replicas: Vec::new(), postponed: true, ..work };
     }
     work
 }
@@ -97,13 +103,22 @@ pub fn is_admitted(scene: Scene<'_>, status: &JobStatus) -> bool {
         || (group_state(scene).is_some_and(|group| !group.is_queued()) && !must_queue_again(scene, status))
 }
 
-pub fn gang_broke(scene: Scene<'_>) -> bool {
+/// A group also turns Unknown when a pod that has finished is deleted, which breaks nothing.
+pub fn gang_broke(scene: Scene<'_>, status: &JobStatus) -> bool {
+    is_group_unknown(scene) && awaits_a_place(scene, status)
+}
+
+pub fn awaits_a_place(scene: Scene<'_>, status: &JobStatus) -> bool {
+    scene.roll.current(status).any(|(_, member)| member.pod.fate() == Fate::Waiting && member.pod.node.is_empty())
+}
+
+fn is_group_unknown(scene: Scene<'_>) -> bool {
     group_state(scene).is_some_and(Group::is_broken)
 }
 
 /// A broken gang gets a new group for its next attempt. After any other restart the job keeps its place.
 fn must_queue_again(scene: Scene<'_>, status: &JobStatus) -> bool {
-    gang_broke(scene) && status.attempt > 0 && status.ledger.attempt_start_time.is_none()
+    is_group_unknown(scene) && status.attempt > 0 && status.ledger.attempt_start_time.is_none()
 }
 
 /// Whether a pod is still there well after its grace period.
@@ -134,7 +149,7 @@ fn remove_pods(scene: Scene<'_>, status: &JobStatus, work: &mut Work) {
     for team in &scene.roll.teams {
         for member in team.members.iter().filter(|member| !member.pod.is_leaving()) {
             let way = if is_finished(status) {
-                after_the_end(team, member, status)
+                after_the_end(scene, team, member, status)
             } else {
                 during_the_run(scene, team, member, status)
             };
@@ -155,7 +170,10 @@ fn remove_pods(scene: Scene<'_>, status: &JobStatus, work: &mut Work) {
             work.suspect_nodes.push(pod.node.clone());
         }
         // Without a grace period it has been forced already, and only a finalizer holds it.
-        if timed_out && deletion.deadline > deletion.began && is_on_lost_node(scene, pod) {
+        if deletion.deadline > deletion.began
+            && is_on_lost_node(scene, pod)
+            && timeout.is_some_and(|timeout| scene.clock.expired(deletion.began, timeout).is_some())
+        {
             work.removals.push(removal(POD, name, &pod.uid, Way::Force));
         }
     }
@@ -189,24 +207,40 @@ fn during_an_incident(scene: Scene<'_>, pod: &Pod, status: &JobStatus) -> Option
     match fatal.filter(|_| pod.started && !pod.node.is_empty()) {
         _ if !pod.may_run() => None,
         Some(_) if !pod.stopped => Some(Way::Stop),
-        Some(root) if scene.clock.elapsed(root.time.0, patience).is_none() => None,
+        Some(root) if scene.clock.expired(root.time.0, patience).is_none() => None,
         _ => Some(Way::Delete),
     }
 }
 
-fn after_the_end(team: &Team<'_>, member: &Member<'_>, status: &JobStatus) -> Option<Way> {
-    let pod = member.pod;
-    let only_injected_run = pod.end.is_some();
-    let idle = only_injected_run || team.role.duty != Duty::Finish || status.phase == Some(Phase::Failed);
+fn after_the_end(scene: Scene<'_>, team: &Team<'_>, member: &Member<'_>, status: &JobStatus) -> Option<Way> {
+    let (pod, ended) = (member.pod, status.completion_time.as_ref()?.0);
+    let grace = scene.blueprint.policy.grace_after_end;
+    // A job that is younger than its own end was restored from a backup, and got its status after its pods.
+    let restored = scene.blueprint.job.created > ended;
     match team.role.cleanup {
         Cleanup::DeleteAll => Some(Way::Delete),
         _ if !pod.may_run() => None,
-        _ if !only_injected_run && team.is_written_off(member, status) => Some(Way::Delete),
-        Cleanup::DeleteRunning if !only_injected_run => Some(Way::Delete),
-        Cleanup::Stop | Cleanup::DeleteRunning if idle && !pod.started => Some(Way::Delete),
-        Cleanup::Stop | Cleanup::DeleteRunning if idle && !pod.stopped => Some(Way::Stop),
-        _ => None,
+        _ if pod.end.is_none() && (restored || team.is_written_off(member, status)) => Some(Way::Delete),
+        Cleanup::Keep => None,
+        // Only an injected container runs, which may have results to report.
+        _ if pod.end.is_some() => (!pod.stopped && scene.clock.elapsed(ended, grace).is_some()).then_some(Way::Stop),
+        Cleanup::DeleteRunning => Some(Way::Delete),
+        Cleanup::Stop => {
+            let idle = team.role.duty != Duty::Finish || status.phase == Some(Phase::Failed);
+            if pod.started {
+                (!pod.stopped && (idle || crashes_again(team, member, status))).then_some(Way::Stop)
+            } else {
+                // In a short job, a pod may have run without its kubelet having said so yet.
+                (idle || scene.clock.expired(ended, grace).is_some()).then_some(Way::Delete)
+            }
+        }
     }
+}
+
+/// Whether the kubelet is restarting a pod's work after the job has ended, when its peers are gone.
+fn crashes_again(team: &Team<'_>, member: &Member<'_>, status: &JobStatus) -> bool {
+    member.pod.restarts > team.status(status).container_restarts.get(member.index)
+        || member.pod.trouble.as_ref().is_some_and(|trouble| trouble.reason == Trouble::CRASH_LOOP)
 }
 
 fn remove_objects(scene: Scene<'_>, status: &JobStatus, companions: &[Companion], work: &mut Work) {
@@ -247,7 +281,9 @@ fn roster<'a>(scene: Scene<'a>, status: &JobStatus) -> Roster<'a> {
         let running = pod.fate() == Fate::Running;
         (running || pod.fate() == Fate::Waiting).then_some(LivePod { role: team.id, index, name, running })
     });
-    Roster { pods: live.collect(), entropy: None }
+    let ended =
+        |team: &Team<'_>| team.status(status).completed_indexes.len() + team.status(status).failed_indexes.len();
+    Roster { pods: live.collect(), ended: scene.roll.teams.iter().map(ended).collect(), entropy: None }
 }
 
 fn missing_replicas(scene: Scene<'_>, status: &JobStatus) -> Vec<NewReplica> {
@@ -266,7 +302,7 @@ fn missing_replicas(scene: Scene<'_>, status: &JobStatus) -> Vec<NewReplica> {
             let vacant = member.is_none_or(|member| member.pod.gone);
             let pod = released && vacant && !has_ended(replicas, index);
             let service = !served && (pod || !vacant);
-            if (pod || service) && missing.len() < MOST_PER_PASS {
+            if pod || service {
                 missing.push(NewReplica { role: team.id, index, service, pod });
             }
         }

@@ -1,12 +1,13 @@
 //! Step three of a pass: what is going on, and what holds the job up, in one line.
 
+use std::collections::BTreeSet;
 use std::fmt;
 
 use trainyard_api::common::{Failure, JobStatus, Phase, Problem};
 
 use super::pod::Fate;
 use super::roll::{count, has_ended};
-use super::{Pod, Scene, Trouble, Work, cause, converge};
+use super::{Pod, Scene, Trouble, Work, Write, cause, converge};
 
 const LONGEST_LINE: usize = 1024;
 const MOST_HOLDS: usize = 4;
@@ -36,8 +37,7 @@ pub fn holds(scene: Scene<'_>, status: &JobStatus, work: &Work) -> Vec<Hold> {
         let reason = format!("{}FailedValidation", scene.blueprint.resource.kind);
         holds.extend(scene.blueprint.problems.first().map(|problem| Hold::warning(&reason, invalid_edit(problem))));
     }
-    let refusal = scene.observed.refusal.filter(|it| !it.message.is_empty() && (work.postponed || work.writes()));
-    holds.extend(refusal.map(|refusal| Hold::plain(refusal.message.clone())));
+    holds.extend(refusals(scene, work));
     holds.extend(by_cause(scene.roll.pods().filter_map(|(name, pod)| Some((name, stuck(scene, pod)?)))));
     if live {
         holds.extend(scene.blueprint.obstacle.clone().map(|obstacle| Hold::warning("CannotStart", obstacle)));
@@ -45,8 +45,23 @@ pub fn holds(scene: Scene<'_>, status: &JobStatus, work: &Work) -> Vec<Hold> {
         let current = scene.roll.current(status);
         holds.extend(by_cause(current.filter_map(|(_, member)| Some((member.name, trouble(scene, member.pod)?)))));
         holds.extend(waits(scene, status).into_iter().map(Hold::plain));
+        holds.extend(by_cause(
+            scene.roll.current(status).filter_map(|(_, it)| Some((it.name, ignored_fields(it.pod)?))),
+        ));
     }
     holds
+}
+
+/// The first refusal of each sort of write. A refused stop needs no word, since the pod is deleted instead.
+fn refusals(scene: Scene<'_>, work: &Work) -> Vec<Hold> {
+    let mut told = BTreeSet::new();
+    let firsts = work.refused.iter().filter(|it| it.write != Write::Stop && told.insert((it.write, it.resource)));
+    firsts.filter_map(|target| Some(Hold::plain(scene.observed.refusals.get(target)?.message.clone()))).collect()
+}
+
+fn ignored_fields(pod: &Pod) -> Option<Trouble> {
+    let message = format!("Kubernetes does not know {}, so the pod runs without it", pod.ignored_fields.as_ref()?);
+    Some(Trouble { reason: "UnknownField".to_owned(), message })
 }
 
 pub fn message(scene: Scene<'_>, status: &JobStatus, holds: &[Hold]) -> String {
@@ -99,7 +114,8 @@ pub fn why_not_started(scene: Scene<'_>, status: &JobStatus) -> Failure {
     let now = scene.clock.now;
     let waiting = || scene.roll.current(status).map(|(_, member)| member).filter(|member| !member.pod.started);
     let troubled = waiting().filter_map(|member| Some((member, trouble(scene, member.pod)?)));
-    match (troubled.min_by_key(|(_, it)| is_routine(&it.reason)), scene.observed.refusal, waiting().next()) {
+    let refusal = scene.observed.refusals.iter().find(|(target, _)| target.write == Write::Create).map(|(_, it)| it);
+    match (troubled.min_by_key(|(_, it)| is_routine(&it.reason)), refusal, waiting().next()) {
         (Some((member, it)), ..) => cause::of_pod(member, &it.reason, &it.message, now),
         (None, Some(refusal), _) => cause::of_job("FailedCreate", &refusal.message, status.attempt, now),
         (None, None, Some(member)) => cause::of_pod(member, "Pending", "", now),
@@ -119,11 +135,11 @@ fn progress(scene: Scene<'_>, status: &JobStatus) -> String {
 fn gang(scene: Scene<'_>, status: &JobStatus) -> Option<Hold> {
     let group = status.scheduling.as_ref()?;
     let queued = !converge::is_admitted(scene, status);
-    let unplaced = scene.roll.current(status).any(|(_, it)| it.pod.fate() == Fate::Waiting && it.pod.node.is_empty());
+    let unplaced = converge::awaits_a_place(scene, status);
     let state = match group.phase.as_str() {
         "" if queued => "waits for its scheduler to admit it".to_owned(),
         phase if queued => format!("is queued ({phase})"),
-        phase if group.is_broken() => format!("is broken ({phase})"),
+        phase if unplaced && group.is_broken() => format!("is broken ({phase})"),
         phase if unplaced && !matches!(phase, "" | "Running") => format!("is {phase}"),
         _ => return None,
     };

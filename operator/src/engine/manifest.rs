@@ -16,13 +16,8 @@ pub fn pod(blueprint: &Blueprint, status: &JobStatus, id: RoleId, index: u32) ->
     let mut wiring = blueprint.parts.wiring(id, index, status);
     wiring.env(&Containers::All, keys::ATTEMPT_VARIABLE, status.attempt);
     let incarnation = status.replica_statuses.get(&role.name).map_or(0, |replicas| replicas.incarnations.get(index));
-    let stamps = [
-        (keys::ATTEMPT_ANNOTATION, status.attempt.to_string()),
-        (keys::INCARNATION_ANNOTATION, incarnation.to_string()),
-        (keys::FINGERPRINT_ANNOTATION, format!("{:x}", template_fingerprint(role))),
-        (keys::CONTAINERS_ANNOTATION, own_containers(role, &wiring)),
-    ];
-    wiring.annotations.extend(stamps.map(|(key, value)| (key.to_owned(), value)));
+    wiring.annotations.extend(stamps(status.attempt, incarnation, template_fingerprint(role)));
+    wiring.annotations.insert(keys::CONTAINERS_ANNOTATION.to_owned(), own_containers(role, &wiring));
 
     let mut pod = role.template.0.clone();
     // Whatever else a template's metadata has, such as a name or an owner, is not the template's to set.
@@ -36,10 +31,24 @@ pub fn pod(blueprint: &Blueprint, status: &JobStatus, id: RoleId, index: u32) ->
     Some(owned_by(blueprint, POD, &role.naming.name(index), pod))
 }
 
+/// The annotations by which a pod is known as a replica's current one, or as accounted for.
+pub fn stamps(attempt: u32, incarnation: u32, fingerprint: u64) -> [(String, String); 3] {
+    [
+        (keys::ATTEMPT_ANNOTATION.to_owned(), attempt.to_string()),
+        (keys::INCARNATION_ANNOTATION.to_owned(), incarnation.to_string()),
+        (keys::FINGERPRINT_ANNOTATION.to_owned(), format!("{fingerprint:x}")),
+    ]
+}
+
 /// The Service of one replica.
 pub fn service(blueprint: &Blueprint, id: RoleId, index: u32) -> Option<Value> {
     let Value::Object(service) = blueprint.parts.service(id, index) else { return None };
     Some(owned_by(blueprint, SERVICE, &blueprint.roles.get(id)?.naming.name(index), service))
+}
+
+/// Whether replicas each have an object of this type, named like their pod.
+pub fn is_per_replica(resource: &Resource) -> bool {
+    resource == POD || resource == SERVICE
 }
 
 /// A companion.
@@ -63,7 +72,8 @@ pub fn companion_patch(companion: &Companion, uid: &str) -> Value {
     steps.into()
 }
 
-pub(super) fn template_fingerprint(role: &Role) -> u64 {
+/// What a pod's fingerprint annotation holds.
+pub fn template_fingerprint(role: &Role) -> u64 {
     fingerprint(&role.template)
 }
 
@@ -90,16 +100,20 @@ fn own_containers(role: &Role, wiring: &Wiring) -> String {
     names.join(",")
 }
 
-fn owned_by(blueprint: &Blueprint, resource: &Resource, name: &str, mut object: Fields) -> Value {
-    let job = &blueprint.job;
-    let owner = json!({
+/// The reference by which an object names the job as its controller.
+pub fn owner_reference(blueprint: &Blueprint) -> Value {
+    json!({
         "apiVersion": blueprint.resource.api_version,
         "kind": blueprint.resource.kind,
-        "name": job.name,
-        "uid": job.uid,
+        "name": blueprint.job.name,
+        "uid": blueprint.job.uid,
         "controller": true,
         "blockOwnerDeletion": true,
-    });
+    })
+}
+
+fn owned_by(blueprint: &Blueprint, resource: &Resource, name: &str, mut object: Fields) -> Value {
+    let (job, owner) = (&blueprint.job, owner_reference(blueprint));
     object.insert("apiVersion".to_owned(), resource.api_version.into());
     object.insert("kind".to_owned(), resource.kind.into());
     fields(&mut object, "metadata", |metadata| {

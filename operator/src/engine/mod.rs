@@ -18,19 +18,22 @@ mod converge;
 mod explain;
 pub mod manifest;
 mod observed;
+pub mod ownership;
 mod plan;
 mod pod;
 mod record;
+mod refusal;
 pub mod resource;
 mod roll;
 
 pub use announce::{Event, Milestone};
 pub use cause::describe as describe_failure;
 use k8s_openapi::jiff::Timestamp;
-pub use observed::{Group, Notice, Object, Observed, Owned, Refusal, Request};
+pub use observed::{Group, Notice, Object, Observed, Owned, Request};
 pub use plan::{NewReplica, Plan, Removal, Way, Work};
 pub use pod::{Deletion, Disruption, End, Exit, Pod, PodPhase, Trouble};
 pub use record::{ROOT_CAUSE, phase as phase_of};
+pub use refusal::{Refusal, RefusalCause, Refusals, Target, Write};
 pub use roll::Census;
 use trainyard_api::common::{JobStatus, Problem};
 
@@ -55,6 +58,7 @@ pub fn plan(blueprint: &Blueprint, stored: &JobStatus, observed: &Observed<'_>, 
         wake: scene.clock.next_alarm(),
         status,
         rests_on_absence,
+        rests_on_expiry: scene.clock.latest_expiry(),
         work,
         events,
         milestones,

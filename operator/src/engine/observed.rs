@@ -2,11 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use k8s_openapi::jiff::Timestamp;
 use trainyard_api::common::Scheduling;
 
-use super::Pod;
 use super::resource::Resource;
+use super::{Pod, Refusals};
 
 /// One job's part of the cluster.
 #[derive(Clone, Copy, Debug)]
@@ -19,8 +18,8 @@ pub struct Observed<'a> {
     pub notices: &'a BTreeMap<String, Notice>,
     /// Whether nodes are reachable, for those in [`Work::suspect_nodes`](super::Work) that could be looked up.
     pub nodes: &'a BTreeMap<String, bool>,
-    /// The last write for it that the API server turned down.
-    pub refusal: Option<&'a Refusal>,
+    /// The writes for it that the API server has refused.
+    pub refusals: &'a Refusals,
     /// Random bytes, for keys.
     pub entropy: [u8; 32],
 }
@@ -83,15 +82,4 @@ pub struct Notice {
     pub reason: String,
     /// Its message.
     pub message: String,
-}
-
-/// A write that the API server turned down.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Refusal {
-    /// What was refused and why. Empty if there is nothing to tell, as when a reply was lost.
-    pub message: String,
-    /// Whether the object itself is invalid, so that trying again cannot help.
-    pub permanent: bool,
-    /// Nothing is made before this time.
-    pub retry_at: Timestamp,
 }

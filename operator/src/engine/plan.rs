@@ -5,7 +5,7 @@ use trainyard_api::common::{JobStatus, Phase, ReplicaStatus};
 
 use super::blueprint::{Companion, RoleId};
 use super::resource::Resource;
-use super::{Census, Event, Milestone, Scene};
+use super::{Census, Event, Milestone, Scene, Target};
 
 /// That of a spec that has not been edited.
 pub(super) const FIRST_GENERATION: i64 = 1;
@@ -22,6 +22,8 @@ pub struct Plan {
     pub opening: bool,
     /// Whether the plan takes a pod's absence as fact. It then holds only if the cache is not behind the API server.
     pub rests_on_absence: bool,
+    /// The latest time-out that the plan acts on. It holds only if the cache has all that had happened by then.
+    pub rests_on_expiry: Option<Timestamp>,
     /// The writes.
     pub work: Work,
     /// Events to publish once the status is stored.
@@ -47,8 +49,10 @@ pub struct Work {
     pub companions: Vec<Companion>,
     /// Pods and Services to make.
     pub replicas: Vec<NewReplica>,
-    /// Whether there is something to make that must wait for a refusal's retry time.
-    pub postponed: bool,
+    /// The names of pods that have left the watch or lost their stamps. Each is looked up, and mended if it exists.
+    pub strayed_pods: Vec<String>,
+    /// The writes that are still wanted and have a refusal on record, whether or not they are tried again now.
+    pub refused: Vec<Target>,
     /// Nodes on which a pod will not terminate.
     pub suspect_nodes: Vec<String>,
 }
@@ -61,7 +65,8 @@ impl Work {
 
     /// Whether it writes anything.
     pub fn writes(&self) -> bool {
-        self.delete_job || !self.removals.is_empty() || !self.updates.is_empty() || self.creates()
+        let changes = !self.removals.is_empty() || !self.updates.is_empty() || !self.strayed_pods.is_empty();
+        self.delete_job || changes || self.creates()
     }
 }
 
@@ -104,7 +109,7 @@ pub struct NewReplica {
 
 pub(super) fn is_opening(scene: Scene<'_>, stored: &JobStatus, work: &Work) -> bool {
     let Scene { blueprint, observed, .. } = scene;
-    let untouched = *stored == JobStatus::default() && observed.owned.pods.is_empty() && observed.refusal.is_none();
+    let untouched = *stored == JobStatus::default() && observed.owned.pods.is_empty() && observed.refusals.is_empty();
     untouched
         && blueprint.job.generation == FIRST_GENERATION
         && work.removals.is_empty()

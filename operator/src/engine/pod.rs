@@ -1,6 +1,15 @@
 //! What the engine knows of a pod.
 
+use std::time::Duration;
+
 use k8s_openapi::jiff::Timestamp;
+
+use super::clock::between;
+
+/// The exit code of a process that SIGTERM ended.
+const SIGTERM_CODE: i32 = 143;
+/// How long a kubelet may take to report an exit. An older one that comes after a deletion points to a slow clock.
+const REPORT_DELAY: Duration = Duration::from_secs(3);
 
 /// A pod, in about a hundredth of the memory of a whole one.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -28,7 +37,7 @@ pub struct Pod {
     pub started: bool,
     /// When the first of them began, as far as the kubelet still tells.
     pub started_at: Option<Timestamp>,
-    /// How often the kubelet has restarted its template's containers.
+    /// How often the kubelet has restarted its template's containers, native sidecars aside.
     pub restarts: u32,
     /// The latest failure that the kubelet answers with a restart.
     pub last_crash: Option<Box<Exit>>,
@@ -36,6 +45,10 @@ pub struct Pod {
     pub end: Option<End>,
     /// Whether `end` was seen before any deletion or disruption.
     pub ended_undisturbed: bool,
+    /// Whether it was seen to be deleted or disrupted before any of its containers was seen to exit.
+    pub disturbed_while_running: bool,
+    /// The fields of its template that the API server does not know, and so dropped.
+    pub ignored_fields: Option<Box<str>>,
     /// The cluster's notice that it takes the pod.
     pub disruption: Option<Box<Disruption>>,
     /// The seconds that its containers get between SIGTERM and SIGKILL.
@@ -52,6 +65,10 @@ pub struct Pod {
     pub half_deleted: bool,
     /// Whether we have deleted it, which the watch may not have shown yet.
     pub dismissed: bool,
+    /// Whether it has left the watch with no sign of a deletion. It may only have lost a label, or its owner.
+    pub out_of_sight: bool,
+    /// Whether it has lost the annotations that hold `attempt`, `incarnation` and `fingerprint`, which are remembered.
+    pub unstamped: bool,
     /// Whether it no longer exists. Its last state is kept until the status has it.
     pub gone: bool,
 }
@@ -93,7 +110,9 @@ pub struct Exit {
     pub reason: String,
     /// The termination message or log tail.
     pub message: String,
-    /// When it happened.
+    /// How long the container had run.
+    pub ran: Duration,
+    /// When it happened, by the node's clock.
     pub at: Option<Timestamp>,
 }
 
@@ -129,6 +148,8 @@ pub struct Trouble {
 impl Trouble {
     /// The reason of a pod whose node is still setting it up.
     pub const CREATING: &str = "ContainerCreating";
+    /// The reason of a pod whose work has crashed, and waits for the kubelet to start it again.
+    pub const CRASH_LOOP: &str = "CrashLoopBackOff";
 }
 
 /// What a pod means for its replica.
@@ -152,10 +173,42 @@ impl Pod {
         self.gone || self.dismissed || self.deletion.is_some()
     }
 
+    /// Takes in a later state of the same pod. What has been seen stays true, whatever the kubelet reports next.
+    pub fn remember(&mut self, earlier: &Self) {
+        if earlier.ended_undisturbed {
+            (self.end, self.ended_undisturbed) = (earlier.end.clone(), true);
+        }
+        // Cutting a grace period short, as the kubelet's last request does, moves the deletion to the present.
+        if let Some((deletion, first)) = self.deletion.as_mut().zip(earlier.deletion) {
+            let grace = deletion.deadline.duration_since(deletion.began);
+            deletion.began = deletion.began.min(first.began);
+            deletion.deadline = deletion.began.checked_add(grace).unwrap_or(deletion.deadline);
+        }
+        if earlier.fingerprint.is_some() {
+            self.restore_stamps(earlier.attempt, earlier.incarnation, earlier.fingerprint);
+        }
+        self.started |= earlier.started;
+        self.dismissed |= earlier.dismissed;
+        self.stopped |= earlier.stopped;
+        self.disturbed_while_running |= earlier.disturbed_while_running;
+    }
+
+    /// Gives it the stamps that it was created with, and notes if its annotations say otherwise.
+    pub fn restore_stamps(&mut self, attempt: u32, incarnation: u32, fingerprint: Option<u64>) {
+        self.unstamped = (self.attempt, self.incarnation, self.fingerprint) != (attempt, incarnation, fingerprint);
+        (self.attempt, self.incarnation, self.fingerprint) = (attempt, incarnation, fingerprint);
+    }
+
+    /// How long it had run when it ended at `at`. Both times are from its node's clock.
+    pub(super) fn ran_until(&self, at: Option<Timestamp>) -> Duration {
+        self.started_at.zip(at).map_or(Duration::ZERO, |(start, end)| between(start, end))
+    }
+
     pub(super) fn fate(&self) -> Fate<'_> {
         match &self.end {
-            Some(End::Succeeded(at)) if self.ended_by_itself(*at) => Fate::Succeeded(*at),
-            Some(End::Failed(exit)) if self.ended_by_itself(exit.at) => Fate::Failed(exit),
+            // A script that checkpoints on SIGTERM exits 0, and the node's clock cannot prove that it exited first.
+            Some(End::Succeeded(at)) if self.ended_undisturbed => Fate::Succeeded(*at),
+            Some(End::Failed(exit)) if self.failed_by_itself(exit) => Fate::Failed(exit),
             Some(_) => Fate::Lost,
             // A notice alone is no loss: the eviction that it announces may never come.
             None if self.is_leaving() => Fate::Lost,
@@ -168,20 +221,27 @@ impl Pod {
     /// very second of the deletion the benefit of the doubt, since we delete a pod right after its peer has died.
     pub(super) fn own_exit(&self) -> Option<&Exit> {
         let Some(End::Failed(exit)) = &self.end else { return None };
-        let stopped_by_us = self.stopped && exit.reason == "DeadlineExceeded";
-        let in_time = self.deletion.zip(exit.at).is_some_and(|(deletion, at)| at <= deletion.began);
+        let stopped_by_us = self.stopped && (exit.reason == "DeadlineExceeded" || exit.code == Some(SIGTERM_CODE));
+        let in_time = self.deletion.is_some_and(|deletion| self.may_have_exited_by(exit, deletion.began));
         // Without a grace period, the deletion itself kills.
         let not_our_kill = self.grace > 0 || exit.reason == "OOMKilled";
         let doubtful = in_time && not_our_kill && self.disruption.is_none();
-        (!stopped_by_us && (self.ended_by_itself(exit.at) || doubtful)).then_some(exit)
+        (!stopped_by_us && (self.failed_by_itself(exit) || doubtful)).then_some(exit)
     }
 
-    /// A script that checkpoints on SIGTERM exits 0, so an exit counts only if it came before the pod was disturbed.
-    /// Times have whole seconds: within one, only having seen the exit first proves that.
-    fn ended_by_itself(&self, at: Option<Timestamp>) -> bool {
-        let before = |began: Option<Timestamp>| at.zip(began).is_some_and(|(at, began)| at < began);
+    /// Whether a failure came before anything disturbed the pod. Within one second, only having seen it first proves so.
+    fn failed_by_itself(&self, exit: &Exit) -> bool {
+        let before = |began: Timestamp| exit.at != Some(began) && self.may_have_exited_by(exit, began);
         self.ended_undisturbed
-            || (self.deletion.is_none_or(|deletion| before(Some(deletion.began)))
-                && self.disruption.as_ref().is_none_or(|disruption| before(disruption.began)))
+            || (self.deletion.is_none_or(|deletion| before(deletion.began))
+                && self.disruption.as_ref().is_none_or(|disruption| disruption.began.is_some_and(before)))
+    }
+
+    /// Whether a node's word that a process exited no later than `disturbance` is to be believed. The two times come
+    /// from different clocks, so it is believed only as far as it fits the order in which things were seen.
+    fn may_have_exited_by(&self, exit: &Exit, disturbance: Timestamp) -> bool {
+        let Some(at) = exit.at else { return false };
+        let fits_what_was_seen = !self.disturbed_while_running || between(at, disturbance) <= REPORT_DELAY;
+        at <= disturbance && fits_what_was_seen && exit.code != Some(SIGTERM_CODE)
     }
 }

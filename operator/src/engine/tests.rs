@@ -56,8 +56,8 @@ impl Job {
     }
 
     fn plan(&mut self) -> Plan {
-        let (notices, nodes) = (&BTreeMap::new(), &BTreeMap::new());
-        let observed = Observed { owned: &self.owned, requests: &[], notices, nodes, refusal: None, entropy: [0; 32] };
+        let (notices, nodes, refusals) = (&BTreeMap::new(), &BTreeMap::new(), &Refusals::new());
+        let observed = Observed { owned: &self.owned, requests: &[], notices, nodes, refusals, entropy: [0; 32] };
         let plan = plan(&self.blueprint, &self.status, &observed, self.now);
         self.status = plan.status.clone();
         plan
@@ -72,7 +72,15 @@ impl Job {
             code => (PodPhase::Failed, Some(End::Failed(Box::new(Exit { code, message, at, ..Exit::default() })))),
         };
         let incarnation = self.status.replica_statuses.get("Worker").map_or(0, |it| it.incarnations.get(index));
-        let pod = Pod { phase, end, incarnation, started: true, created: self.now, ..Pod::default() };
+        let pod = Pod {
+            ended_undisturbed: end.is_some(),
+            phase,
+            end,
+            incarnation,
+            started: true,
+            created: self.now,
+            ..Pod::default()
+        };
         self.owned.pods.insert(format!("j-{index}"), Box::new(pod));
     }
 
@@ -80,6 +88,9 @@ impl Job {
     fn delay_after_running_for(&mut self, run: Duration) -> u64 {
         self.now += run;
         self.put(0, Some(1));
+        if let Some(End::Failed(exit)) = &mut self.owned.pods.get_mut("j-0").unwrap().end {
+            exit.ran = run;
+        }
         let retry = self.plan().wake.unwrap_or(self.now);
         clock::between(std::mem::replace(&mut self.now, retry), retry).as_secs()
     }

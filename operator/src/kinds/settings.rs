@@ -1,6 +1,7 @@
 //! What blueprints depend on beside the job.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
 use trainyard_api::common::Recovery;
 
@@ -25,6 +26,8 @@ pub struct Settings {
     pub kubectl_delivery_image: String,
     /// Whether a DaskJob's Service may be a LoadBalancer or have external IPs.
     pub allow_dask_external_services: bool,
+    /// How long after a job's end a container that a webhook injected may work on.
+    pub injected_container_grace: Duration,
 }
 
 impl Default for Settings {
@@ -38,6 +41,7 @@ impl Default for Settings {
             pytorch_init_template: None,
             kubectl_delivery_image: "ghcr.io/kubeflow/training-v1/kubectl-delivery:latest".to_owned(),
             allow_dask_external_services: false,
+            injected_container_grace: Duration::from_mins(2),
         }
     }
 }

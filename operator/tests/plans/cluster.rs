@@ -34,6 +34,7 @@ pub struct Cluster {
 /// The last write that the API server refused.
 #[derive(PartialEq)]
 pub struct Refusal {
+    pub pod: String,
     pub message: String,
     pub permanent: bool,
     pub retry_at: Timestamp,
@@ -117,7 +118,12 @@ impl Cluster {
             if let Some((why, permanent)) = self.refuses_pods {
                 let message = format!("cannot create Pod {}: {why}", name(&object));
                 if self.refusal.as_ref().is_none_or(|last| last.retry_at <= self.now) {
-                    self.refusal = Some(Refusal { message, permanent, retry_at: self.now + REFUSAL_RETRY });
+                    self.refusal = Some(Refusal {
+                        pod: name(&object).to_owned(),
+                        message,
+                        permanent,
+                        retry_at: self.now + REFUSAL_RETRY,
+                    });
                 }
                 return;
             }

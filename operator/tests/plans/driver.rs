@@ -6,11 +6,13 @@ use k8s_openapi::jiff::Timestamp;
 use serde_json::{Value, from_value};
 use trainyard::cluster::wire::{self, Encoded};
 use trainyard::engine::blueprint::{Blueprint, JobMeta};
-use trainyard::engine::resource::{POD_GROUPS, Resource, VOLCANO_COMMAND, VOLCANO_POD_GROUP};
-use trainyard::engine::{self, Milestone, Object, Observed, Owned, Plan, Pod, Refusal, Request, Way, manifest};
+use trainyard::engine::resource::{POD, POD_GROUPS, Resource, VOLCANO_COMMAND, VOLCANO_POD_GROUP};
+use trainyard::engine::{
+    self, Milestone, Object, Observed, Owned, Plan, Pod, Refusal, RefusalCause, Request, Target, Way, manifest,
+};
 use trainyard::kinds::{Facts, Input, Kind, Queue, Report, Settings};
 
-use crate::cluster::{Cluster, FINGERPRINT, Planned, Write, name, text};
+use crate::cluster::{self, Cluster, FINGERPRINT, Planned, Write, name, text};
 
 /// Plans once for the cluster's job, as an operator would that has just listed everything.
 pub fn plan(cluster: &Cluster) -> Planned {
@@ -19,34 +21,38 @@ pub fn plan(cluster: &Cluster) -> Planned {
     let (meta, spec, stored) = (job_meta(job), job["spec"].to_string(), &job["status"]);
     let settings = Settings { gang_scheduler: cluster.gang_scheduler.map(str::to_owned), ..Settings::default() };
     let input = Input { job: &meta, spec: &spec, status: stored, settings: &settings, facts: &facts(cluster) };
-    let refusal = cluster.refusal.as_ref().map(|refusal| Refusal {
-        message: refusal.message.clone(),
-        permanent: refusal.permanent,
-        retry_at: refusal.retry_at,
-    });
     let observed = Observed {
         owned: &owned(kind, cluster),
         requests: &cluster.all("Command").map(request).collect::<Vec<_>>(),
         notices: &BTreeMap::new(),
         nodes: &cluster.reachable_nodes,
-        refusal: refusal.as_ref(),
+        refusals: &cluster.refusal.iter().map(refusal).collect(),
         entropy: [7; 32],
     };
     let common = kind.read_status(stored).unwrap();
     let (plan, blueprint) = match (kind.blueprint)(&input) {
-        Ok(blueprint) => (engine::plan(&blueprint, &common, &observed, now), Some(blueprint)),
+        Ok(mut blueprint) => {
+            blueprint.policy.grace_after_end = settings.injected_container_grace;
+            (engine::plan(&blueprint, &common, &observed, now), Some(blueprint))
+        }
         Err(problem) => (engine::plan_undecodable(kind.resource, &meta, &problem, &common, &observed, now), None),
     };
     let report = Report { status: &plan.status, stored, blueprint: blueprint.as_ref(), census: &plan.census, now };
     Planned {
         status: (kind.status.write)(&report).unwrap(),
         store_first: plan.urgent,
-        needs_live_read: plan.rests_on_absence,
+        needs_live_read: plan.rests_on_absence || plan.rests_on_expiry.is_some(),
         writes: blueprint.map(|blueprint| writes(&blueprint, &plan)).unwrap_or_default(),
         events: plan.events.iter().map(event).collect(),
         milestones: plan.milestones.iter().copied().map(milestone).collect(),
         wake: plan.wake,
     }
+}
+
+fn refusal(refused: &cluster::Refusal) -> (Target, Refusal) {
+    let cause = if refused.permanent { RefusalCause::Invalid } else { RefusalCause::Quota(String::new()) };
+    let refusal = Refusal { message: refused.message.clone(), cause, tries: 1, retry_at: refused.retry_at };
+    (Target::new(engine::Write::Create, POD, &refused.pod), refusal)
 }
 
 fn job_meta(job: &Value) -> JobMeta {

@@ -70,6 +70,17 @@ fn a_gang_that_mends_in_time_goes_on() {
 }
 
 #[test]
+fn a_gang_is_not_broken_by_losing_a_pod_that_has_finished() {
+    for manifest in [pytorch("Never", "{}"), with(volcano(1), "runPolicy: {recovery: {restart: Job}}")] {
+        let mut job = queued("volcano", manifest);
+        job.group("Inqueue").run_all().group("Running").forget();
+        job.exit(WORKER, 0).delete(WORKER).group("Unknown").wait(600).expect("Running").expect_pods(&[MASTER]);
+        assert_eq!(job.common()["message"], "1/2 pods running, 1 succeeded");
+        assert_eq!(job.cluster.all("PodGroup").next().unwrap()["spec"]["minMember"], 1);
+    }
+}
+
+#[test]
 fn a_volcano_job_waits_for_a_queue_that_does_not_exist() {
     let mut job = queued("volcano", with(volcano(1), "queue: absent"));
     job.expect("Pending").expect_message("absent").edit("queue: default").group("Inqueue").run_all();

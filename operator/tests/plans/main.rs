@@ -11,7 +11,9 @@ mod pods;
 mod story;
 mod transcript;
 
+mod clocks;
 mod edits;
+mod endings;
 mod failures;
 mod gangs;
 mod limits;

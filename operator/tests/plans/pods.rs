@@ -79,7 +79,9 @@ pub fn end(pod: &mut Value, code: i32, now: Timestamp) {
     pod["status"]["phase"] = json!(if code == 0 { "Succeeded" } else { "Failed" });
     for container in pod.pointer_mut("/status/containerStatuses").and_then(Value::as_array_mut).into_iter().flatten() {
         if container["state"]["running"].is_object() {
+            let started = container["state"]["running"]["startedAt"].take();
             container["state"] = terminated(code, now);
+            container["state"]["terminated"]["startedAt"] = started;
             container["ready"] = json!(false);
         }
     }

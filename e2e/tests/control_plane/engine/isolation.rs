@@ -40,17 +40,24 @@ fn a_job_made_again_waits_for_its_namesake_s_pods_and_takes_no_blame_for_them() 
 
 #[test]
 fn a_pod_that_the_api_server_calls_invalid_fails_its_job_with_those_words() {
-    for (field, value, words) in [
-        ("volumeMounts", json!([{"name": "nowhere", "mountPath": "/data"}]), "Not found: \"nowhere\""),
-        ("securityContext", json!({"runAsUsr": 1}), "runAsUsr"),
-    ] {
-        let ns = namespace();
-        let job = Job::trio().each_container(|container| container[field] = value.clone()).create(&ns);
-        let failed = job.wait_condition("Failed");
-        assert_eq!(failed.condition("Failed")["reason"], "PyTorchJobFailedValidation");
-        assert!(failed.text("/status/message").contains(words), "{failed:#}");
-        assert!(ns.names("pods").is_empty());
-    }
+    let ns = namespace();
+    let mounts = json!([{"name": "nowhere", "mountPath": "/data"}]);
+    let job = Job::trio().each_container(|container| container["volumeMounts"] = mounts.clone()).create(&ns);
+    let failed = job.wait_condition("Failed");
+    assert_eq!(failed.condition("Failed")["reason"], "PyTorchJobFailedValidation");
+    assert!(failed.text("/status/message").contains("Not found: \"nowhere\""), "{failed:#}");
+    assert!(ns.names("pods").is_empty());
+}
+
+#[test]
+fn a_field_that_kubernetes_does_not_know_is_dropped_and_named() {
+    let ns = namespace();
+    let stray = json!({"allowPrivilegeEscalation": false, "runAsUser": 7});
+    let job = Job::trio().each_role(|role| role["template"]["spec"]["securityContext"] = stray.clone()).create(&ns);
+    ns.run_pods(3);
+    let running = job.wait_contains("/status/message", "3/3 pods running");
+    assert!(running.text("/status/message").contains("spec.securityContext.allowPrivilegeEscalation"), "{running:#}");
+    assert_eq!(*ns.pod("j-master-0").get().at("/spec/securityContext"), json!({"runAsUser": 7}));
 }
 
 #[test]
@@ -62,7 +69,7 @@ fn an_invalid_edit_keeps_the_pods_and_the_job_can_still_succeed() {
     let context = "/spec/pytorchReplicaSpecs/Worker/template/spec/containers/0/securityContext";
     job.patch(json!([
         {"op": "remove", "path": "/metadata/annotations"},
-        {"op": "add", "path": context, "value": {"runAsUsr": 1}},
+        {"op": "add", "path": context, "value": {"runAsUser": -1}},
     ]));
     worker.delete();
     job.wait_contains("/status/message", "cannot create Pod j-worker-0");

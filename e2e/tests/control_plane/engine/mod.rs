@@ -1,6 +1,8 @@
 //! What the engine does for every kind.
 
+mod adoption;
 mod chaos;
+mod containers;
 mod cost;
 mod encodings;
 mod isolation;
@@ -8,6 +10,7 @@ mod life;
 mod messages;
 mod outages;
 mod recovery;
+mod refusals;
 mod restarts;
 
 use k8s_openapi::jiff::{SignedDuration, Timestamp};

@@ -102,14 +102,19 @@ fn a_job_with_no_survivor_to_stop_restarts_all_the_same() {
 }
 
 #[test]
-fn a_success_in_the_second_of_a_worker_s_error_counts_even_if_it_is_reported_later() {
-    let ns = namespace();
-    let (job, [master, worker, _]) = recovering(3, json!({"restart": "Job"})).running(&ns);
-    let ended = seconds(Timestamp::now(), -2);
-    master.slow_to_stop();
-    worker.exit(Exit::code(1).at(ended));
-    master.finish_shutdown(Exit::code(0).at(ended));
-    assert_eq!(charges(&job.wait_condition("Succeeded")), [0, 0, 0]);
+fn on_a_node_whose_clock_is_behind_an_exit_on_sigterm_is_neither_a_success_nor_the_cause() {
+    for code in [0, 1, 42, 143] {
+        let ns = namespace();
+        let (job, pods) = recovering(3, json!({"restart": "Job", "fatalExitCodes": [42]})).running(&ns);
+        let [master, worker, _] = &pods;
+        let five_seconds_ago = seconds(Timestamp::now(), -5);
+        master.slow_to_stop();
+        worker.exit(1);
+        master.finish_shutdown(Exit::code(code).at(five_seconds_ago));
+        next_attempt(&job, &pods);
+        let state = job.get();
+        assert_eq!((charges(&state), causes(&state)), ([1, 1, 0], vec!["j-worker-0 Error".to_owned()]), "{code}");
+    }
 }
 
 #[test]

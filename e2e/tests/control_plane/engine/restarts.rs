@@ -23,7 +23,9 @@ fn under_never_a_failure_fails_the_job_and_stops_the_survivors_with_their_logs()
     master.fail("DeadlineExceeded", "Pod was active on the node longer than the specified deadline");
     ns.settle();
     let after = job.get();
-    assert_eq!(after.at("/status/replicaStatuses"), failed.at("/status/replicaStatuses"));
+    assert_eq!(after.at("/status/replicaStatuses/Worker"), failed.at("/status/replicaStatuses/Worker"));
+    let masters = after.at("/status/replicaStatuses/Master");
+    assert!(masters["active"].is_null() && masters["failed"].is_null(), "{masters}");
     assert_eq!((ns.names("pods").len(), causes(&after)), (3, vec!["j-worker-1 Error".to_owned()]));
 }
 
@@ -129,18 +131,4 @@ fn an_oom_kill_that_is_reported_after_the_job_has_failed_becomes_its_cause() {
     let revised = job.wait_contains("/status/message", "j-worker-1 on node-0: OOMKilled");
     assert!(revised.condition("Failed").text("/message").contains("OOMKilled"));
     assert_eq!(revised["status"]["completionTime"], first["status"]["completionTime"]);
-}
-
-#[test]
-fn an_injected_container_that_runs_on_does_not_hold_the_job_up_and_is_stopped() {
-    let ns = namespace();
-    let (job, [master, ..]) = Job::trio().running(&ns);
-    master.edit(|pod| {
-        let mut mesh = pod["status"]["containerStatuses"][0].clone();
-        mesh["name"] = "mesh-proxy".into();
-        pod["status"]["containerStatuses"].as_array_mut().unwrap().push(mesh);
-    });
-    master.exit_container("pytorch", 0);
-    job.wait_condition("Succeeded");
-    assert_eq!(master.wait("be stopped", is_stopped).text("/status/phase"), "Running");
 }

@@ -10,7 +10,7 @@ use anyhow::{Context, anyhow};
 use clap::builder::BoolishValueParser;
 use clap::{ArgAction, Args as _};
 use tracing::level_filters::LevelFilter;
-use trainyard_api::common::Recovery;
+use trainyard_api::common::{HumanDuration, Recovery};
 
 use crate::cluster::{self, Limits};
 use crate::kinds::{KINDS, Kind, Settings, kubeflow, run_policy};
@@ -69,6 +69,9 @@ pub struct Jobs {
     /// Let a DaskJob's Service be a LoadBalancer or have external IPs
     #[arg(long)]
     allow_dask_external_services: bool,
+    /// How long after a job's end a container that a webhook injected may work on
+    #[arg(long, value_name = "TIME", default_value = "2m", value_parser = duration)]
+    injected_container_grace: Duration,
 }
 
 #[derive(Debug, clap::Args)]
@@ -175,6 +178,7 @@ impl Jobs {
             pytorch_init_template,
             kubectl_delivery_image: self.mpi_kubectl_delivery_image,
             allow_dask_external_services: self.allow_dask_external_services,
+            injected_container_grace: self.injected_container_grace,
         };
         kubeflow::pytorch_init_containers(&settings, "job-master-0").map_err(|fault| anyhow!(fault))?;
         Ok(settings)
@@ -251,9 +255,13 @@ fn namespace(name: &str) -> Result<String, &'static str> {
     name.chars().all(allowed).then(|| name.to_owned()).ok_or("name one namespace, in lower case")
 }
 
+fn duration(text: &str) -> Result<Duration, String> {
+    let parsed = serde_json::from_value::<HumanDuration>(text.into());
+    parsed.map(|duration| duration.0).map_err(|_| "use a time such as 90s or 2m".to_owned())
+}
+
 fn lease_seconds(text: &str) -> Result<u16, String> {
-    let duration = humantime::parse_duration(text).map_err(|error| error.to_string())?;
-    let seconds = duration.as_secs().try_into().ok().filter(|seconds| (3..=3600).contains(seconds));
+    let seconds = duration(text)?.as_secs().try_into().ok().filter(|seconds| (3..=3600).contains(seconds));
     seconds.ok_or_else(|| "use a time from 3s to 1h".to_owned())
 }
 

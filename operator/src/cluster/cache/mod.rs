@@ -4,18 +4,22 @@
 //! merge the replies to our own writes with watches that lag behind them.
 
 mod ambient;
+mod memory;
 mod owned;
+mod retries;
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
-use k8s_openapi::jiff::Timestamp;
 use trainyard_api::common::Phase;
 
 use self::ambient::Ambient;
+pub(super) use self::memory::{LiveRead, Memo};
+pub(super) use self::retries::retry_delay;
 use super::wire::{self, Encoded, Job};
 use super::{Feed, Topic};
-use crate::engine::{Observed, Owned, Refusal};
+use crate::engine::resource::{POD, Resource};
+use crate::engine::{Observed, Owned};
 use crate::kinds::{Facts, KINDS, Kind};
 
 /// A job's UID.
@@ -71,22 +75,6 @@ struct Entry {
     memo: Memo,
 }
 
-/// What passes over a job remember. Losing it costs at most a repeated request.
-#[derive(Debug, Default)]
-pub(super) struct Memo {
-    pub status_written: Option<Timestamp>,
-    /// Whether the next status write has already made way for other requests.
-    pub made_way: bool,
-    /// As the last pass left it, for metrics.
-    pub phase: Option<Phase>,
-    pub refusal: Option<Box<Refusal>>,
-    /// Passes in a row that a failed request cut short.
-    pub setbacks: u32,
-    pub nodes: BTreeMap<String, bool>,
-    /// The nodes last asked about, and when.
-    pub nodes_asked: Option<(Vec<String>, Timestamp)>,
-}
-
 impl Cache {
     /// Takes in what a watch says, and gives the object's UID and version.
     pub fn apply(&mut self, feed: Feed, change: Change<'_>) -> serde_json::Result<(String, u64)> {
@@ -110,12 +98,28 @@ impl Cache {
         Ok((uid, version))
     }
 
-    /// Drops all that a feed brought.
+    /// Drops all that a feed brought, and nothing that another did.
     pub fn forget(&mut self, feed: Feed) {
-        let deleted = self.news.deleted.len();
-        self.sweep(feed, |_, _| true);
-        self.news.deleted.truncate(deleted);
+        if feed.topic == Topic::Jobs {
+            self.forget_jobs(feed.resource);
+        } else {
+            self.sweep(feed, |_, _| true);
+        }
         self.progress.remove(&feed);
+    }
+
+    /// Kinds share watches of pods, which will not show these jobs' pods again if their kind is served once more.
+    fn forget_jobs(&mut self, resource: &Resource) {
+        self.entries.retain(|_, entry| {
+            if entry.kind.resource == resource {
+                (entry.job, entry.memo) = (None, Memo::default());
+            }
+            entry.is_needed()
+        });
+        self.names.retain(|_, ids| {
+            ids.retain(|id| self.entries.get(id).is_some_and(|entry| entry.job.is_some()));
+            !ids.is_empty()
+        });
     }
 
     /// Whether anything has changed that calls for a response.
@@ -164,9 +168,14 @@ impl Cache {
             requests: requests.map_or(&[], Vec::as_slice),
             notices: &self.ambient.notices,
             nodes: &memo.nodes,
-            refusal: memo.refusal.as_deref(),
+            refusals: &memo.refusals,
             entropy,
         })
+    }
+
+    /// The version up to which the watch of a kind's pods has shown everything.
+    pub(super) fn pods_shown(&self, kind: &Kind) -> u64 {
+        self.progress.get(&Feed { resource: POD, topic: Topic::Owned(kind.watch_label) }).copied().unwrap_or(0)
     }
 
     pub(super) fn memo(&mut self, id: &str) -> Option<&mut Memo> {
@@ -209,7 +218,8 @@ impl Cache {
             let earlier = entry.job.replace(job);
             if earlier.as_ref().is_some_and(|earlier| earlier.meta.generation != meta.generation) {
                 // The edit may be the cure.
-                (entry.memo.refusal, entry.memo.setbacks) = (None, 0);
+                entry.memo.refusals.clear();
+                entry.memo.failed_passes = 0;
             }
             self.touch(&meta.uid);
             if let (None, Some((id, _))) = (earlier, self.entries.get_key_value(meta.uid.as_str())) {
@@ -220,6 +230,7 @@ impl Cache {
     }
 
     fn remove_job(&mut self, id: &str) {
+        self.pass_retries_on(id);
         let Some(job) = self.entries.remove(id).and_then(|entry| entry.job) else { return };
         let name = (job.meta.namespace.clone(), job.meta.name.clone());
         let namesakes = self.names.remove(&name).unwrap_or_default().into_iter().filter(|other| **other != *id);

@@ -1,7 +1,5 @@
 //! The pods and other objects of jobs.
 
-use k8s_openapi::jiff::Timestamp;
-
 use super::{Cache, Entry};
 use crate::cluster::wire::{self, Encoded, Meta};
 use crate::cluster::{Feed, Topic};
@@ -43,7 +41,11 @@ impl Cache {
             Some((owner, kind)) => {
                 let entry = self.entry(&owner.uid, kind);
                 let changed = match item {
-                    Item::Pod(pod) => entry.put_pod(&meta.name, Pod { gone: deleted, ..pod }),
+                    Item::Pod(pod) => {
+                        // A watch also reports a deletion when a pod loses the label that it selects by.
+                        let gone = deleted && meta.is_out_of_grace();
+                        entry.put_pod(&meta.name, Pod { gone, out_of_sight: deleted && !gone, ..pod })
+                    }
                     Item::Object(object) if deleted => entry.remove(resource, &meta.name, &object.uid),
                     Item::Object(object) => entry.put_object(resource, &meta.name, object),
                 };
@@ -56,7 +58,7 @@ impl Cache {
             None => self.disown(resource, meta),
         }
         if deleted {
-            self.name_is_free(meta);
+            self.name_is_free(resource, meta);
         }
     }
 
@@ -85,6 +87,20 @@ impl Cache {
         }
         self.touch(id);
         Ok(())
+    }
+
+    /// Changes what is known of one of a job's pods, if the cache still has it.
+    pub(in crate::cluster) fn edit_pod(&mut self, id: &str, name: &str, uid: &str, edit: impl FnOnce(&mut Pod)) {
+        let pod = self.entries.get_mut(id).and_then(|entry| entry.owned.pods.get_mut(name));
+        if let Some(pod) = pod.filter(|pod| pod.uid == uid) {
+            edit(pod);
+            self.touch(id);
+        }
+    }
+
+    /// One of a job's pods.
+    pub(in crate::cluster) fn pod(&self, id: &str, name: &str) -> Option<&Pod> {
+        self.entries.get(id)?.owned.pods.get(name).map(Box::as_ref)
     }
 
     /// Notes a removal that we made, so that it is not repeated while the watch lags.
@@ -135,7 +151,7 @@ impl Cache {
         });
     }
 
-    /// An object whose owner reference was taken off is gone, as far as its job is concerned.
+    /// Takes an object whose owner reference was removed out of its job's sight.
     fn disown(&mut self, resource: &'static Resource, meta: &Meta<'_>) {
         for id in self.jobs_named_in(&meta.namespace, &meta.name) {
             if self.entries.get_mut(&id).is_some_and(|entry| entry.remove(resource, &meta.name, &meta.uid)) {
@@ -144,13 +160,11 @@ impl Cache {
         }
     }
 
-    /// A job that was made again need not sit out its retry delay once its namesake's objects are gone.
-    fn name_is_free(&mut self, meta: &Meta<'_>) {
+    /// A job that was created again need not sit out its retry delay once its namesake's object is gone.
+    fn name_is_free(&mut self, resource: &'static Resource, meta: &Meta<'_>) {
         for id in self.jobs_named_in(&meta.namespace, &meta.name) {
-            let refusal = self.entries.get_mut(&id).and_then(|entry| entry.memo.refusal.as_mut());
-            if let Some(refusal) = refusal.filter(|_| meta.controller().is_none_or(|owner| owner.uid != *id)) {
-                refusal.retry_at = Timestamp::MIN;
-                self.touch(&id);
+            if meta.controller().is_none_or(|owner| owner.uid != *id) {
+                self.retry_now(&id, |target, _| target.resource == resource && target.name == meta.name);
             }
         }
     }
@@ -169,19 +183,9 @@ impl Entry {
             return false;
         }
         if same {
-            // What has been seen stays true, whatever the kubelet makes of a pod while it is being deleted.
-            if held.ended_undisturbed {
-                (pod.end, pod.ended_undisturbed) = (held.end.clone(), true);
-            }
-            // Cutting a grace period short, as the kubelet's last request does, moves the deletion to the present.
-            if let Some((deletion, first)) = pod.deletion.as_mut().zip(held.deletion) {
-                let grace = deletion.deadline.duration_since(deletion.began);
-                deletion.began = deletion.began.min(first.began);
-                deletion.deadline = deletion.began.checked_add(grace).unwrap_or(deletion.deadline);
-            }
-            pod.started |= held.started;
-            pod.dismissed |= held.dismissed;
-            pod.stopped |= held.stopped;
+            pod.remember(held);
+            // A live read has shown it to be gone, and the watch is still on its way there.
+            pod.gone |= held.gone;
         }
         held.version = pod.version;
         std::mem::replace(&mut **held, pod) != **held
@@ -203,7 +207,7 @@ impl Entry {
     fn remove(&mut self, resource: &'static Resource, name: &str, uid: &str) -> bool {
         if resource == POD {
             let pod = self.owned.pods.get_mut(name).filter(|pod| pod.uid == uid);
-            return pod.is_some_and(|pod| !std::mem::replace(&mut pod.gone, true));
+            return pod.is_some_and(|pod| !pod.gone && !std::mem::replace(&mut pod.out_of_sight, true));
         }
         let Some(objects) = self.owned.objects.get_mut(resource) else { return false };
         let removed = objects.get(name).is_some_and(|held| held.uid == uid) && objects.remove(name).is_some();
@@ -214,7 +218,8 @@ impl Entry {
     }
 
     /// Without a job, an entry lasts only as long as something of it exists.
-    fn is_needed(&self) -> bool {
-        self.job.is_some() || !self.owned.objects.is_empty() || self.owned.pods.values().any(|pod| !pod.gone)
+    pub(super) fn is_needed(&self) -> bool {
+        let has_pods = || self.owned.pods.values().any(|pod| !pod.gone && !pod.out_of_sight);
+        self.job.is_some() || !self.owned.objects.is_empty() || has_pods()
     }
 }

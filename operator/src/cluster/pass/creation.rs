@@ -1,66 +1,92 @@
-//! Making and updating.
+//! Creating and updating.
 
 use std::time::Duration;
 
 use bytes::Bytes;
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
-use serde_json::{Value, json};
+use serde_json::Value;
 use trainyard_api::common::{JobStatus, keys};
 
-use super::{MOST_IN_FLIGHT, Pass, SMALL_JOB, Setback, Write};
-use crate::cluster::wire::{Encoded, Header, Job};
-use crate::cluster::{Server, Verb};
-use crate::engine::blueprint::{Blueprint, Labels, Upkeep};
+use super::adoption::Claim;
+use super::{MOST_IN_FLIGHT, Pass, PassError, SMALL_JOB};
+use crate::cluster::wire::{self, Encoded, Job};
+use crate::cluster::{Failure, Server, Verb};
+use crate::engine::blueprint::{Blueprint, Companion, Upkeep};
 use crate::engine::resource::{POD, Resource, SERVICE};
-use crate::engine::{NewReplica, Plan, manifest};
+use crate::engine::{Event, NewReplica, Plan, RefusalCause, Target, Write, manifest};
 
 /// How long a pass goes on starting requests before it lets other jobs have its place.
 const TURN: Duration = Duration::from_secs(2);
 
-/// What came of trying to make an object.
+/// What came of trying to create an object.
+#[derive(Debug)]
 enum Creation {
-    Made,
-    /// The job has it already.
+    /// It was created, and this is the API server's reply.
+    Created(Bytes),
+    /// The job has it already, and the cache does not show it yet.
     Present,
-    /// Someone else's object has the name.
-    Taken(Setback),
+    /// Someone else's object has the name. That says nothing about other names.
+    NameTaken,
+    /// The API server refused it, and may well refuse the next.
+    Refused,
 }
 
-/// What came of trying to make one replica's Service and pod.
+/// What came of trying to create one replica's Service and pod.
 #[derive(Default)]
-struct Attempt {
-    service: Option<String>,
-    pod: Option<String>,
-    taken: Option<Setback>,
-    failed: Option<Setback>,
+struct ReplicaResult {
+    created_service: Option<String>,
+    created_pod: Option<String>,
+    /// Whether the pod exists and the cache does not show it.
+    pod_is_unseen: bool,
+    refused: bool,
+    error: Option<PassError>,
 }
 
 impl<S: Server> Pass<'_, S> {
-    /// Companions come first, since pods mount them and use their rights.
-    pub(super) async fn build(&self, blueprint: &Blueprint, plan: &Plan) -> Result<(), Setback> {
+    /// Companions come first, since pods mount them and use their rights. If one is refused, the next plan tells which
+    /// pods can do without it.
+    pub(super) async fn build(&self, blueprint: &Blueprint, plan: &Plan) -> Result<(), PassError> {
+        let mut all_in_place = true;
         for (companion, uid) in &plan.work.updates {
-            let (resource, name) = (companion.resource, &companion.name);
-            match self.send(Verb::JsonPatch(manifest::companion_patch(companion, uid)), resource, name).await {
-                Ok(reply) => self.note(resource, &reply)?,
-                Err(failure) if failure.is_outdated() => return Err(Setback::Behind),
-                Err(failure) => return Err(Setback::of_write(Write::Update, resource, name, &failure)),
-            }
+            all_in_place &= self.update_companion(companion, uid).await?;
         }
         for companion in &plan.work.companions {
-            let (resource, name, body) =
-                (companion.resource, &companion.name, manifest::companion(blueprint, companion));
-            if companion.upkeep == Upkeep::IfMissing {
-                if let Some(failure) =
-                    self.send(Verb::Create(body), resource, name).await.err().filter(|it| it.code() != Some(409))
-                {
-                    return Err(Setback::of_write(Write::Create, resource, name, &failure));
-                }
-            } else if let Creation::Taken(setback) = self.create(blueprint, resource, name, body).await? {
-                return Err(setback);
+            all_in_place &= self.create_companion(blueprint, companion).await?;
+        }
+        if all_in_place { self.create_replicas(blueprint, &plan.status, &plan.work.replicas).await } else { Ok(()) }
+    }
+
+    /// Tells whether the companion is now up to date.
+    async fn update_companion(&self, companion: &Companion, uid: &str) -> Result<bool, PassError> {
+        let (resource, name) = (companion.resource, &companion.name);
+        match self.send(Verb::JsonPatch(manifest::companion_patch(companion, uid)), resource, name).await {
+            Ok(reply) => {
+                self.write_succeeded(Write::Update, resource, name);
+                self.note(resource, &reply).map(|()| true)
+            }
+            Err(failure) if failure.is_outdated() => Err(PassError::StaleCache),
+            Err(failure) => self.write_failed(Write::Update, resource, name, &failure).map(|()| false),
+        }
+    }
+
+    /// Tells whether the companion now exists.
+    async fn create_companion(&self, blueprint: &Blueprint, companion: &Companion) -> Result<bool, PassError> {
+        let (resource, name, body) =
+            (companion.resource, &companion.name, || manifest::companion(blueprint, companion));
+        if companion.upkeep != Upkeep::IfMissing {
+            let creation = self.create(blueprint, resource, name, body).await?;
+            return Ok(matches!(creation, Creation::Created(_) | Creation::Present));
+        }
+        match self.send_create(resource, name, body).await {
+            Err(failure) if failure.code() != Some(409) => {
+                self.write_failed(Write::Create, resource, name, &failure).map(|()| false)
+            }
+            _ => {
+                self.write_succeeded(Write::Create, resource, name);
+                Ok(true)
             }
         }
-        self.create_replicas(blueprint, &plan.status, &plan.work.replicas).await
     }
 
     /// Starts with one request and allows another for each success, so a refusal costs one request, not hundreds.
@@ -69,29 +95,31 @@ impl<S: Server> Pass<'_, S> {
         blueprint: &Blueprint,
         status: &JobStatus,
         replicas: &[NewReplica],
-    ) -> Result<(), Setback> {
-        let (mut waiting, mut flying, mut window) = (replicas.iter(), FuturesUnordered::new(), 1);
-        let (mut services, mut pods, mut taken, mut failed) = (Vec::new(), Vec::new(), None, None);
-        loop {
-            while flying.len() < window && failed.is_none() && (window == 1 || self.may_go_on()) {
-                let Some(&replica) = waiting.next() else { break };
-                flying.push(self.create_replica(blueprint, status, replica));
-            }
-            let Some(attempt) = flying.next().await else { break };
+    ) -> Result<(), PassError> {
+        let mut window = 1 + self.remembered(|memo| std::mem::take(&mut memo.extra_in_flight));
+        let mut waiting = replicas.iter().map(|&replica| self.create_replica(blueprint, status, replica));
+        let mut in_flight: FuturesUnordered<_> = waiting.by_ref().take(window).collect();
+        let (mut services, mut pods) = (Vec::new(), Vec::new());
+        let (mut refused, mut any_unseen, mut error) = (false, false, None);
+        while let Some(result) = in_flight.next().await {
             window = MOST_IN_FLIGHT.min(window + 1);
-            services.extend(attempt.service);
-            pods.extend(attempt.pod);
-            // The first replica's, whichever answer came first, so that the status does not flicker.
-            taken = taken.into_iter().chain(attempt.taken).min_by_key(|setback| format!("{setback:?}"));
-            failed = failed.or(attempt.failed);
+            services.extend(result.created_service);
+            pods.extend(result.created_pod);
+            refused |= result.refused;
+            any_unseen |= result.pod_is_unseen;
+            error = error.or(result.error);
+            if !refused && error.is_none() && self.may_go_on() {
+                in_flight.extend(waiting.by_ref().take(window - in_flight.len()));
+            }
         }
         let small = blueprint.roles.iter().map(|role| role.replicas as usize).sum::<usize>() <= SMALL_JOB;
         self.announce(Write::Create, SERVICE, &services, small);
         self.announce(Write::Create, POD, &pods, small);
-        if waiting.next().is_some() && failed.is_none() && taken.is_none() {
+        if waiting.len() > 0 && !refused && error.is_none() {
+            self.remembered(|memo| memo.extra_in_flight = window - 1);
             self.wake_by(self.began);
         }
-        failed.or(taken).map_or(Ok(()), Err)
+        error.or(any_unseen.then_some(PassError::StaleCache)).map_or(Ok(()), Err)
     }
 
     fn may_go_on(&self) -> bool {
@@ -100,92 +128,110 @@ impl<S: Server> Pass<'_, S> {
             && self.began.checked_add(TURN).is_ok_and(|end| (self.context.clock)() < end)
     }
 
-    async fn create_replica(&self, blueprint: &Blueprint, status: &JobStatus, replica: NewReplica) -> Attempt {
-        let mut attempt = Attempt::default();
-        let Some(name) = blueprint.roles.get(replica.role).map(|role| role.naming.name(replica.index)) else {
-            return attempt;
-        };
-        for resource in [SERVICE, POD] {
-            let (body, made) = match resource == POD {
-                false => (
-                    replica.service.then(|| manifest::service(blueprint, replica.role, replica.index)),
-                    &mut attempt.service,
-                ),
-                true => (
-                    replica.pod.then(|| manifest::pod(blueprint, status, replica.role, replica.index)),
-                    &mut attempt.pod,
-                ),
-            };
-            let Some(body) = body.flatten() else { continue };
-            match self.create(blueprint, resource, &name, body).await {
-                Ok(Creation::Made) => *made = Some(name.clone()),
-                Ok(Creation::Present) => {}
-                Ok(Creation::Taken(setback)) => return Attempt { taken: Some(setback), ..attempt },
-                Err(setback) => return Attempt { failed: Some(setback), ..attempt },
-            }
-        }
-        attempt
+    async fn create_replica(&self, blueprint: &Blueprint, status: &JobStatus, replica: NewReplica) -> ReplicaResult {
+        let mut result = ReplicaResult::default();
+        result.error = self.create_service_and_pod(blueprint, status, replica, &mut result).await.err();
+        result
     }
 
+    async fn create_service_and_pod(
+        &self,
+        blueprint: &Blueprint,
+        status: &JobStatus,
+        replica: NewReplica,
+        result: &mut ReplicaResult,
+    ) -> Result<(), PassError> {
+        let Some(role) = blueprint.roles.get(replica.role) else { return Ok(()) };
+        let name = role.naming.name(replica.index);
+        if replica.service {
+            let body = || manifest::service(blueprint, replica.role, replica.index).unwrap_or_default();
+            match self.create(blueprint, SERVICE, &name, body).await? {
+                Creation::Created(_) => result.created_service = Some(name.clone()),
+                Creation::Present => {}
+                Creation::NameTaken => return Ok(()),
+                Creation::Refused => {
+                    result.refused = true;
+                    return Ok(());
+                }
+            }
+        }
+        if replica.pod {
+            let body = || manifest::pod(blueprint, status, replica.role, replica.index).unwrap_or_default();
+            match self.create(blueprint, POD, &name, body).await? {
+                Creation::Created(reply) => {
+                    let incarnation =
+                        status.replica_statuses.get(&role.name).map(|it| it.incarnations.get(replica.index));
+                    let stamps = (status.attempt, incarnation.unwrap_or(0), manifest::template_fingerprint(role));
+                    self.check_new_pod(&name, &reply, stamps)?;
+                    result.created_pod = Some(name);
+                }
+                Creation::Present => result.pod_is_unseen = true,
+                Creation::NameTaken => {}
+                Creation::Refused => result.refused = true,
+            }
+        }
+        Ok(())
+    }
+
+    /// A webhook may have replaced the pod's labels or annotations. The cache then remembers what they should be, so
+    /// that the pod is mended, and not taken for one of an earlier attempt.
+    fn check_new_pod(&self, name: &str, reply: &Bytes, stamps: (u32, u32, u64)) -> Result<(), PassError> {
+        let (reply, (attempt, incarnation, fingerprint)) = (Encoded::of(reply)?, stamps);
+        let is_watched = wire::has_label(&reply, self.job.kind.watch_label)?;
+        self.context.cache.lock().edit_pod(self.id(), name, &reply.metadata()?.uid, |pod| {
+            pod.restore_stamps(attempt, incarnation, Some(fingerprint));
+            pod.out_of_sight |= !is_watched;
+        });
+        Ok(())
+    }
+
+    /// `body` is called again in the rare cases that need it twice, since a pod's can be large.
     async fn create(
         &self,
         blueprint: &Blueprint,
         resource: &'static Resource,
         name: &str,
-        body: Value,
-    ) -> Result<Creation, Setback> {
-        let is_companion = resource != POD && body["metadata"]["annotations"][keys::FINGERPRINT_ANNOTATION].is_string();
-        match self.send(Verb::Create(body), resource, name).await {
-            Ok(reply) => self.note(resource, &reply).map(|()| Creation::Made),
-            // A quota that is being updated answers with a conflict too.
-            Err(failure) if failure.code() == Some(409) => self.claim(blueprint, resource, name, is_companion).await,
-            Err(failure) => Err(Setback::of_write(Write::Create, resource, name, &failure)),
-        }
+        body: impl Fn() -> Value,
+    ) -> Result<Creation, PassError> {
+        let creation = match self.send_create(resource, name, &body).await {
+            Ok(reply) => self.note(resource, &reply).map(|()| Creation::Created(reply))?,
+            Err(failure) if failure.code() == Some(409) => match self.claim(blueprint, resource, name, body).await? {
+                // A quota that is being updated answers with a conflict too.
+                Claim::Absent => return Err(PassError::StaleCache),
+                Claim::Ours => Creation::Present,
+                Claim::Refused => return Ok(Creation::Refused),
+                Claim::Foreign(why) => {
+                    let message = format!("the name is taken: {} {name} already exists and {why}", resource.kind);
+                    self.refuse(Target::new(Write::Create, resource, name), RefusalCause::NameTaken, &message);
+                    return Ok(Creation::NameTaken);
+                }
+            },
+            Err(failure) => {
+                return self.write_failed(Write::Create, resource, name, &failure).map(|()| Creation::Refused);
+            }
+        };
+        self.write_succeeded(Write::Create, resource, name);
+        Ok(creation)
     }
 
-    /// Looks at the object that has a name we need. One that the job owns is labelled, if the watch cannot see it yet.
-    async fn claim(
+    /// Other operators' schemas drop a field that Kubernetes does not know, so manifests in use have such fields. The
+    /// strict request is how their names are learnt.
+    async fn send_create(
         &self,
-        blueprint: &Blueprint,
         resource: &'static Resource,
         name: &str,
-        is_companion: bool,
-    ) -> Result<Creation, Setback> {
-        let reply = self.send(Verb::Get, resource, name).await?;
-        let Header { metadata }: Header<'_, Labels> = serde_json::from_slice(&reply)?;
-        let owner = metadata.controller();
-        if owner.is_none_or(|owner| owner.uid != self.id()) {
-            let whose = match owner {
-                Some(it) if it.name == self.job.meta.name && it.kind == self.job.kind.resource.kind => {
-                    "belongs to an earlier job of this name; waiting for it to go".to_owned()
-                }
-                Some(it) => format!("belongs to {} {}; delete it, or rename this job", it.kind, it.name),
-                None => "does not belong to this job; delete it, or rename this job".to_owned(),
-            };
-            let message = format!("the name is taken: {} {name} already exists and {whose}", resource.kind);
-            return Ok(Creation::Taken(Setback::Refused {
-                event: format!("FailedCreate{}", resource.kind),
-                message,
-                permanent: false,
-            }));
+        body: impl Fn() -> Value,
+    ) -> Result<Bytes, Failure> {
+        let reply = self.send(Verb::Create(body()), resource, name).await;
+        let Some(fields) = reply.as_ref().err().and_then(Failure::unknown_fields) else { return reply };
+        let (mut body, fields) = (body(), wire::capped(&fields));
+        body["metadata"]["annotations"][keys::IGNORED_FIELDS_ANNOTATION] = fields.as_str().into();
+        let reply = self.send(Verb::CreateLeniently(body), resource, name).await?;
+        // The job's message tells of a pod's.
+        if resource != POD {
+            let message = format!("Kubernetes does not know {fields}, so {} {name} is without it", resource.kind);
+            self.outcome.lock().events.push(Event::warning("UnknownField", message));
         }
-        let watched = metadata.labels.as_ref().is_some_and(|labels| labels.contains_key(self.job.kind.watch_label));
-        let unmarked = is_companion && metadata.fingerprint().is_none();
-        if !watched || unmarked {
-            let mut patch = json!({ "uid": metadata.uid, "labels": blueprint.labels });
-            if let Some(patch) = patch.as_object_mut().filter(|_| unmarked) {
-                patch.insert("annotations".to_owned(), json!({ keys::FINGERPRINT_ANNOTATION: "0" }));
-            }
-            let reply = self.send(Verb::MergePatch(json!({ "metadata": patch })), resource, name).await?;
-            // Only the watch can tell what state a pod is in.
-            if resource != POD {
-                self.note(resource, &reply)?;
-            }
-        }
-        Ok(Creation::Present)
-    }
-
-    fn note(&self, resource: &'static Resource, reply: &Bytes) -> Result<(), Setback> {
-        Ok(self.context.cache.lock().wrote(self.id(), resource, &Encoded::of(reply)?)?)
+        Ok(reply)
     }
 }

@@ -1,25 +1,29 @@
 //! One pass over one job: plan, store the status, then act.
 
+mod adoption;
+mod confirmation;
 mod creation;
+mod error;
 mod nodes;
 mod removal;
-mod setback;
 
-use std::collections::HashSet;
 use std::time::Duration;
 
 use bytes::Bytes;
+use futures::{StreamExt, TryStreamExt};
 use k8s_openapi::jiff::Timestamp;
 use parking_lot::Mutex;
 use serde_json::Value;
 use trainyard_api::common::Phase;
 
-use self::setback::{Setback, Write};
-use super::wire::{Encoded, Job, Page};
+use self::confirmation::Premises;
+use self::error::PassError;
+use super::cache::Memo;
+use super::wire::{self, Encoded, Job};
 use super::{Cache, Call, Failure, Server, Verb};
-use crate::engine::blueprint::{Blueprint, selector};
-use crate::engine::resource::{POD, Resource};
-use crate::engine::{self, Event, Milestone, Plan};
+use crate::engine::blueprint::Blueprint;
+use crate::engine::resource::Resource;
+use crate::engine::{self, Event, Milestone, Plan, Write};
 use crate::kinds::{Input, Report, Settings};
 
 /// The least time between status writes that change only counts and words.
@@ -77,8 +81,8 @@ struct Decision {
     status: Option<Value>,
     /// The UIDs of the deleted pods whose last state the plan has taken in.
     departed: Vec<String>,
-    /// The UIDs of all pods that the plan knew of, if it rests on there being no other.
-    known: Option<HashSet<String>>,
+    /// What the plan took the cluster to be, if a live read must confirm that.
+    premises: Option<Premises>,
 }
 
 /// Passes over one job.
@@ -87,9 +91,8 @@ pub async fn run<S: Server>(context: &Context<'_, S>, id: &str) -> Outcome {
     let pass = Pass { context, job, began: (context.clock)(), outcome: Mutex::default() };
     match pass.decide() {
         Ok(Some(decision)) => {
-            let postponed = decision.plan.work.postponed;
             let result = pass.carry_out(decision).await;
-            pass.remember(result, postponed);
+            pass.conclude(result);
         }
         Ok(None) => {}
         Err(error) => {
@@ -108,12 +111,15 @@ impl<S: Server> Pass<'_, S> {
         let (Job { kind, meta, spec, .. }, now) = (&self.job, self.began);
         let stored: Value = serde_json::from_str(&self.job.status)?;
         let common = kind.read_status(&stored)?;
-        let cache = self.context.cache.lock();
+        let mut cache = self.context.cache.lock();
         let Some(observed) = cache.observed(self.id(), self.context.entropy) else { return Ok(None) };
         let input = Input { job: meta, spec, status: &stored, settings: self.context.settings, facts: cache.facts() };
         let (plan, blueprint) = match (kind.blueprint)(&input) {
             Ok(blueprint) if blueprint.policy.managed_elsewhere => return Ok(None),
-            Ok(blueprint) => (engine::plan(&blueprint, &common, &observed, now), Some(blueprint)),
+            Ok(mut blueprint) => {
+                blueprint.policy.grace_after_end = self.context.settings.injected_container_grace;
+                (engine::plan(&blueprint, &common, &observed, now), Some(blueprint))
+            }
             Err(problem) => (engine::plan_undecodable(kind.resource, meta, &problem, &common, &observed, now), None),
         };
         let report =
@@ -121,19 +127,36 @@ impl<S: Server> Pass<'_, S> {
         let status = Some((kind.status.write)(&report)?).filter(|status| *status != stored);
         let pods = || observed.owned.pods.values();
         let departed = pods().filter(|pod| pod.gone && blueprint.is_some()).map(|pod| pod.uid.clone()).collect();
-        let known = plan.rests_on_absence.then(|| pods().map(|pod| pod.uid.clone()).collect());
+        let in_doubt = plan.rests_on_absence || plan.rests_on_expiry.is_some();
+        let premises = match &blueprint {
+            Some(blueprint) if in_doubt => Some(Premises::of(&observed, blueprint, cache.pods_shown(kind))),
+            _ => None,
+        };
+        let has_every_pod = blueprint.as_ref().is_some_and(|blueprint| {
+            pods().len() >= blueprint.roles.iter().map(|role| role.replicas as usize).sum::<usize>()
+        });
         *self.outcome.lock() =
             Outcome { wake: plan.wake, pods: pods().len(), phase: plan.status.phase, ..Outcome::default() };
-        Ok(Some(Decision { plan, blueprint, status, departed, known }))
+        cache.keep_refusals(self.id(), &plan.work.refused);
+        if let Some(memo) = cache.memo(self.id()) {
+            memo.has_seen_every_pod |= has_every_pod || common.conditions.is_empty();
+        }
+        Ok(Some(Decision { plan, blueprint, status, departed, premises }))
     }
 
-    async fn carry_out(&self, decision: Decision) -> Result<(), Setback> {
-        let Decision { mut plan, blueprint, status, departed, known } = decision;
-        if self.learn_about_nodes(&plan.work.suspect_nodes).await {
+    async fn carry_out(&self, decision: Decision) -> Result<(), PassError> {
+        let Decision { mut plan, blueprint, status, departed, premises } = decision;
+        // What has become of these pods decides the plan, so another is made once that is known.
+        if let Some(blueprint) = &blueprint
+            && !plan.work.strayed_pods.is_empty()
+        {
+            return self.retrieve_pods(blueprint, &plan).await;
+        }
+        if self.learn_about_nodes(&plan.work).await {
             return Ok(());
         }
-        if let Some((known, blueprint)) = known.zip(blueprint.as_ref()) {
-            self.confirm_no_other_pods(blueprint, &known).await?;
+        if let Some((premises, blueprint)) = premises.zip(blueprint.as_ref()) {
+            self.confirm(blueprint, &plan, &premises).await?;
         }
         let deferred = status.is_some() && if plan.urgent { self.may_open_first(&plan) } else { self.may_defer(&plan) };
         if let Some(status) = status.filter(|_| !deferred) {
@@ -157,6 +180,12 @@ impl<S: Server> Pass<'_, S> {
         }
         let removed = self.remove(&plan.work.removals).await;
         self.build(&blueprint, &plan).await.and(removed)
+    }
+
+    async fn retrieve_pods(&self, blueprint: &Blueprint, plan: &Plan) -> Result<(), PassError> {
+        let look_ups: Vec<_> =
+            plan.work.strayed_pods.iter().map(|name| self.retrieve_pod(blueprint, plan, name)).collect();
+        futures::stream::iter(look_ups).buffer_unordered(MOST_IN_FLIGHT).try_collect().await
     }
 
     /// In a rush a new job's pods go ahead of its status, which then takes one write less: a status costs the API
@@ -183,7 +212,7 @@ impl<S: Server> Pass<'_, S> {
         let due = written.and_then(|written| written.checked_add(COALESCING).ok()).filter(|due| *due > self.began);
         due.inspect(|&due| self.wake_by(due));
         // After a restart, a refusal that the status shows is not known until it has been met again.
-        let unsure = written.is_none() && plan.work.creates();
+        let unsure = written.is_none() && plan.work.writes();
         if let Some(memo) = self.context.cache.lock().memo(self.id()).filter(|_| unsure) {
             memo.status_written = Some(self.began);
             self.wake_by(self.began);
@@ -191,34 +220,57 @@ impl<S: Server> Pass<'_, S> {
         due.is_some() || unsure
     }
 
-    async fn store(&self, status: Value) -> Result<(), Setback> {
+    async fn store(&self, status: Value) -> Result<(), PassError> {
         let text = serde_json::to_string(&status)?;
-        let reply = self.send_to_job(Verb::WriteStatus { version: self.job.version, status }).await?;
+        let reply = self.send_to_job(Verb::WriteStatus { version: self.job.version, status }).await;
+        let reply = reply.inspect_err(|failure| self.tell_of_refused_status(failure))?;
         let metadata = Encoded::of(&reply)?.metadata()?;
         let mut cache = self.context.cache.lock();
         cache.wrote_status(self.id(), metadata.version(), &text);
         if let Some(memo) = cache.memo(self.id()) {
-            (memo.status_written, memo.made_way) = (Some(self.began), false);
+            (memo.status_written, memo.made_way, memo.status_refusal) = (Some(self.began), false, None);
         }
         Ok(())
+    }
+
+    /// An event is the only way left to tell a job's owner why nothing happens.
+    fn tell_of_refused_status(&self, failure: &Failure) {
+        if failure.is_outdated() || failure.refusal_cause().is_none() {
+            return;
+        }
+        let is_too_large = failure.code() == Some(413)
+            || ["too large", "larger than max"].iter().any(|sign| failure.to_string().contains(sign));
+        let remedy = if is_too_large { "; make the job smaller, by moving data from its spec to a volume" } else { "" };
+        let message =
+            wire::capped(&format!("The job cannot go on, since its status cannot be stored: {failure}{remedy}"));
+        if self.remembered(|memo| memo.status_refusal.replace(message.clone())).is_none() {
+            self.outcome.lock().events.push(Event::warning("FailedUpdateStatus", message));
+        }
     }
 
     /// A status write proves that the job is as the plan saw it. Without one, a read does.
-    async fn confirm_job(&self) -> Result<(), Setback> {
+    async fn confirm_job(&self) -> Result<(), PassError> {
         let reply = self.send_to_job(Verb::Get).await?;
         let metadata = Encoded::of(&reply)?.metadata()?;
-        if metadata.version() == self.job.version { Ok(()) } else { Err(Setback::Behind) }
+        if metadata.version() == self.job.version { Ok(()) } else { Err(PassError::StaleCache) }
     }
 
-    async fn confirm_no_other_pods(&self, blueprint: &Blueprint, known: &HashSet<String>) -> Result<(), Setback> {
-        let reply = self.send(Verb::List(selector(&blueprint.labels)), POD, "").await?;
-        for pod in Page::of(&reply)?.items {
-            let pod = pod.metadata()?;
-            if pod.controller().is_some_and(|owner| owner.uid == self.id()) && !known.contains(&*pod.uid) {
-                return Err(Setback::Behind);
-            }
+    /// Reads or changes what passes over this job remember.
+    fn remembered<T: Default>(&self, access: impl FnOnce(&mut Memo) -> T) -> T {
+        self.context.cache.lock().memo(self.id()).map(access).unwrap_or_default()
+    }
+
+    /// Puts the reply to one of our writes in the cache.
+    fn note(&self, resource: &'static Resource, reply: &Bytes) -> Result<(), PassError> {
+        Ok(self.context.cache.lock().wrote(self.id(), resource, &Encoded::of(reply)?)?)
+    }
+
+    /// Reads an object that may not exist.
+    async fn find(&self, verb: Verb, resource: &'static Resource, name: &str) -> Result<Option<Bytes>, Failure> {
+        match self.send(verb, resource, name).await {
+            Err(failure) if failure.code() == Some(404) => Ok(None),
+            reply => reply.map(Some),
         }
-        Ok(())
     }
 
     fn wake_by(&self, time: Timestamp) {
@@ -237,13 +289,14 @@ impl<S: Server> Pass<'_, S> {
 
     /// Tells of objects made or deleted: one by one for a small job, else in one event.
     fn announce(&self, write: Write, resource: &Resource, names: &[String], small: bool) {
-        let (reason, noun) = (format!("Successful{write:?}{}", resource.kind), resource.kind.to_lowercase());
+        let (write, noun) = (write.as_str(), resource.kind.to_lowercase());
+        let reason = format!("Successful{write}{}", resource.kind);
         let events = &mut self.outcome.lock().events;
         match names {
             [first, _, ..] if !small => {
-                events.push(Event::normal(reason, format!("{write:?}d {} {noun}s: {first} and others", names.len())));
+                events.push(Event::normal(reason, format!("{write}d {} {noun}s: {first} and others", names.len())));
             }
-            _ => events.extend(names.iter().map(|name| Event::normal(&reason, format!("{write:?}d {noun}: {name}")))),
+            _ => events.extend(names.iter().map(|name| Event::normal(&reason, format!("{write}d {noun}: {name}")))),
         }
     }
 }

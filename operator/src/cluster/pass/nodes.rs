@@ -8,17 +8,22 @@ use k8s_openapi::jiff::Timestamp;
 use super::Pass;
 use crate::cluster::{Call, Server, Verb, wire};
 use crate::engine::resource::NODE;
+use crate::engine::{Way, Work};
 
 /// How often a node on which a pod will not terminate is looked at.
 const NODE_RECHECK: Duration = Duration::from_secs(10);
+/// How recent the word that a node is unreachable must be for one of its pods to be force-deleted.
+const FRESH_ANSWER: Duration = Duration::from_secs(2);
 const MOST_NODES_ASKED: usize = 50;
 
 impl<S: Server> Pass<'_, S> {
     /// Looks at the nodes on which pods will not terminate, and tells whether the plan must be made again.
-    pub(super) async fn learn_about_nodes(&self, suspects: &[String]) -> bool {
-        let suspects = suspects.get(..MOST_NODES_ASKED).unwrap_or(suspects);
+    pub(super) async fn learn_about_nodes(&self, work: &Work) -> bool {
+        let suspects = work.suspect_nodes.get(..MOST_NODES_ASKED).unwrap_or(&work.suspect_nodes);
+        let forces = work.removals.iter().any(|removal| removal.way == Way::Force);
+        let interval = if forces { FRESH_ANSWER } else { NODE_RECHECK };
         let asked = self.context.cache.lock().memo(self.id()).and_then(|memo| memo.nodes_asked.clone());
-        let recheck = |asked: Timestamp| asked.checked_add(NODE_RECHECK).unwrap_or(asked);
+        let recheck = |asked: Timestamp| asked.checked_add(interval).unwrap_or(asked);
         if let Some((_, at)) = asked.filter(|(nodes, at)| nodes == suspects && recheck(*at) > self.began) {
             self.wake_by(recheck(at));
             return false;

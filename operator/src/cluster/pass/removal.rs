@@ -3,14 +3,14 @@
 use futures::StreamExt;
 use serde_json::json;
 
-use super::{MOST_IN_FLIGHT, Pass, SMALL_JOB, Setback, Write};
+use super::{MOST_IN_FLIGHT, Pass, PassError, SMALL_JOB};
 use crate::cluster::{Server, Verb};
 use crate::engine::resource::{POD, POD_GROUPS, SERVICE};
-use crate::engine::{Event, Removal, Way};
+use crate::engine::{Event, Removal, Way, Write};
 
 impl<S: Server> Pass<'_, S> {
     /// The version is a precondition, so that a time to live that was just extended counts.
-    pub(super) async fn delete_job(&self) -> Result<(), Setback> {
+    pub(super) async fn delete_job(&self) -> Result<(), PassError> {
         let preconditions = json!({ "uid": self.id(), "resourceVersion": self.job.version.to_string() });
         let options = json!({ "preconditions": preconditions, "propagationPolicy": "Background" });
         self.send_to_job(Verb::Delete(options)).await?;
@@ -19,7 +19,7 @@ impl<S: Server> Pass<'_, S> {
         Ok(())
     }
 
-    pub(super) async fn remove(&self, removals: &[Removal]) -> Result<(), Setback> {
+    pub(super) async fn remove(&self, removals: &[Removal]) -> Result<(), PassError> {
         let requests: Vec<_> = removals.iter().map(|removal| self.remove_one(removal)).collect();
         let results: Vec<_> = futures::stream::iter(requests).buffered(MOST_IN_FLIGHT).collect().await;
         let small = self.outcome.lock().pods <= SMALL_JOB;
@@ -37,7 +37,7 @@ impl<S: Server> Pass<'_, S> {
     }
 
     /// Tells whether the object was still there.
-    async fn remove_one(&self, removal: &Removal) -> Result<bool, Setback> {
+    async fn remove_one(&self, removal: &Removal) -> Result<bool, PassError> {
         let Removal { resource, name, uid, way } = removal;
         let (write, request) = match way {
             Way::Delete => (Write::Delete, Verb::Delete(json!({ "preconditions": { "uid": uid } }))),
@@ -50,8 +50,11 @@ impl<S: Server> Pass<'_, S> {
             ),
         };
         match self.send(request, resource, name).await {
-            Err(failure) if !failure.is_outdated() => Err(Setback::of_write(write, resource, name, &failure)),
+            Err(failure) if !failure.is_outdated() => {
+                self.write_failed(write, resource, name, &failure).map(|()| false)
+            }
             reply => {
+                self.write_succeeded(write, resource, name);
                 self.context.cache.lock().removed(self.id(), removal);
                 Ok(reply.is_ok())
             }

@@ -14,6 +14,7 @@ pub use pod::pod;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
+use crate::engine::blueprint::Labels;
 use crate::kinds::Kind;
 
 /// An object of which only the metadata is read.
@@ -81,6 +82,8 @@ pub struct Stamps {
     fingerprint: Option<String>,
     #[serde(rename = "trainyard.dev/containers")]
     containers: Option<String>,
+    #[serde(rename = "trainyard.dev/ignored-fields")]
+    ignored_fields: Option<String>,
 }
 
 impl<'a, L, A> Meta<'a, L, A> {
@@ -92,6 +95,11 @@ impl<'a, L, A> Meta<'a, L, A> {
     /// Whether it is being deleted.
     pub fn is_leaving(&self) -> bool {
         self.deletion_timestamp.is_some()
+    }
+
+    /// Whether its deletion has no grace period left, as in the last state of a pod that was really deleted.
+    pub fn is_out_of_grace(&self) -> bool {
+        self.deletion_grace_period_seconds == Some(0)
     }
 
     /// The owner that controls it.
@@ -111,6 +119,17 @@ impl Owner<'_> {
     /// Its kind, if it is a job.
     pub fn job_kind(&self) -> Option<&'static Kind> {
         Kind::find(&self.api_version, &self.kind)
+    }
+}
+
+/// Whether an object has a label with this key.
+pub fn has_label(encoded: &Encoded<'_>, key: &str) -> serde_json::Result<bool> {
+    match encoded {
+        Encoded::Protobuf(message) => protobuf::has_label(message, key),
+        Encoded::Json(json) => {
+            let Header { metadata }: Header<'_, Labels> = serde_json::from_str(json)?;
+            Ok(metadata.labels.is_some_and(|labels| labels.contains_key(key)))
+        }
     }
 }
 

@@ -11,6 +11,23 @@ use crate::engine::{Deletion, Disruption, End, Exit, Pod, PodPhase, Trouble};
 const LOG_TAIL_LINES: usize = 15;
 /// The kubelet's reason for a container that it has no record of, as when the pod is deleted before it starts.
 const NEVER_SEEN: &str = "ContainerStatusUnknown";
+/// The reasons for which a kubelet ends a pod that has started, through no fault of the pod's.
+const NODE_REASONS: [&str; 11] = [
+    "Shutdown",
+    "NodeShutdown",
+    "Terminated",
+    "NodeLost",
+    "Preempting",
+    "NodeAffinity",
+    "NodePorts",
+    "TaintToleration",
+    "UnexpectedAdmissionError",
+    "TopologyAffinityError",
+    "SMTAlignmentError",
+];
+/// The reasons for which a kubelet ends or rejects a pod that would fare no better on another node.
+const POD_REASONS: [&str; 5] =
+    ["DeadlineExceeded", "SysctlForbidden", "AppArmor", "PodOSNotSupported", "InitContainerRestartPolicyForbidden"];
 
 #[derive(Deserialize)]
 pub struct Wire<'a> {
@@ -30,6 +47,14 @@ pub struct Spec {
     pub restart_policy: String,
     pub active_deadline_seconds: Option<i64>,
     pub termination_grace_period_seconds: i64,
+    pub init_containers: Vec<InitContainer>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct InitContainer {
+    pub name: String,
+    pub restart_policy: String,
 }
 
 #[derive(Default, Deserialize)]
@@ -98,6 +123,10 @@ pub fn pod<'a>(encoded: &Encoded<'a>) -> serde_json::Result<(Meta<'a>, Pod)> {
     });
     let view = View { spec: &spec, status: &status, own: stamps.containers.as_deref() };
     let (end, disruption) = (view.end(), view.disruption());
+    let stopped = spec.active_deadline_seconds == Some(1);
+    let disturbed = deletion.is_some() || disruption.is_some();
+    // A pod that was told to stop exits 0 if it checkpoints on SIGTERM.
+    let cut_short = stopped && matches!(end, Some(End::Succeeded(_)));
     let pod = Pod {
         uid: metadata.uid.to_string(),
         version: metadata.version(),
@@ -111,17 +140,21 @@ pub fn pod<'a>(encoded: &Encoded<'a>) -> serde_json::Result<(Meta<'a>, Pod)> {
         started_at: view.started_at().map(|time| time.0),
         restarts: view.own_containers().map(|(it, _)| it.restart_count).fold(0, u32::saturating_add),
         last_crash: view.last_crash().map(Box::new),
-        ended_undisturbed: end.is_some() && deletion.is_none() && disruption.is_none(),
+        ended_undisturbed: end.is_some() && !disturbed && !cut_short,
+        disturbed_while_running: disturbed && !view.has_exit(),
+        ignored_fields: stamps.ignored_fields.as_deref().map(|fields| capped(fields).into()),
         trouble: if end.is_none() { view.trouble().map(Box::new) } else { None },
         node_is_silent: view.node_is_silent(),
         grace: spec.termination_grace_period_seconds.max(0).try_into().unwrap_or(u32::MAX),
-        stopped: spec.active_deadline_seconds == Some(1),
+        stopped,
         end,
         disruption: disruption.map(Box::new),
         deletion,
         node: spec.node_name,
         half_deleted: metadata.deletion_grace_period_seconds == Some(0) && metadata.finalizers.is_none(),
         dismissed: false,
+        out_of_sight: false,
+        unstamped: false,
         gone: false,
     };
     Ok((metadata, pod))
@@ -147,7 +180,16 @@ impl<'a> View<'a> {
     }
 
     fn own_containers(self) -> impl Iterator<Item = (&'a Container, bool)> {
-        self.all_containers().filter(move |(container, _)| self.is_own(container))
+        self.all_containers().filter(move |(container, _)| self.is_own(container) && !self.is_sidecar(container))
+    }
+
+    /// Whether it is a native sidecar, which the kubelet restarts whatever the pod's policy, and which is not the work.
+    fn is_sidecar(self, container: &Container) -> bool {
+        self.spec.init_containers.iter().any(|init| init.name == container.name && init.restart_policy == "Always")
+    }
+
+    fn has_exit(self) -> bool {
+        self.status.containers.iter().any(|container| self.is_own(container) && self.for_good(container).is_some())
     }
 
     fn condition(self, type_: &str, status: &str) -> Option<&'a Condition> {
@@ -215,7 +257,9 @@ impl<'a> View<'a> {
     fn first_failure(self) -> Option<Exit> {
         let main = self.own.and_then(|names| names.split(',').next());
         let started = self.has_started();
-        let candidates = self.all_containers().filter(|(it, init)| if *init { !started } else { self.is_own(it) });
+        let candidates = self
+            .all_containers()
+            .filter(|(it, init)| if *init { !started && !self.is_sidecar(it) } else { self.is_own(it) });
         let failures = candidates.filter_map(|(it, init)| Some((it, failure(it.state.terminated.as_ref()?, init)?)));
         let order = |(it, exit): &(&Container, Exit)| (exit.reason == NEVER_SEEN, main != Some(&it.name), exit.at);
         failures.min_by_key(order).map(|(_, exit)| exit)
@@ -236,16 +280,11 @@ impl<'a> View<'a> {
         let by_node = match status.reason.as_str() {
             // The kubelet also evicts a pod for going over its own storage limit.
             "Evicted" => !own_fault,
-            "Shutdown"
-            | "NodeShutdown"
-            | "Terminated"
-            | "NodeLost"
-            | "Preempting"
-            | "NodeAffinity"
-            | "UnexpectedAdmissionError"
-            | "TopologyAffinityError"
-            | "SMTAlignmentError" => true,
-            reason => reason.starts_with("OutOf"),
+            "" => false,
+            reason if POD_REASONS.contains(&reason) => false,
+            reason if NODE_REASONS.contains(&reason) || reason.starts_with("OutOf") => true,
+            // Kubelets keep gaining reasons to reject a pod, so a rejection is known by when it comes.
+            _ => status.phase == PodPhase::Failed && (!self.has_started() || status.message.contains("was rejected")),
         };
         if by_node {
             return Some(Disruption { reason: capped(&status.reason), message: capped(&status.message), began: None });
@@ -269,21 +308,25 @@ impl<'a> View<'a> {
         if let Some(unscheduled) = self.condition("PodScheduled", "False").filter(|_| self.spec.node_name.is_empty()) {
             return said(&unscheduled.reason, &unscheduled.message);
         }
-        let mut waits = self.all_containers().filter_map(|(container, _)| container.state.waiting.as_ref());
+        let mut waits = self.all_containers().filter_map(|(container, _)| {
+            let wait = container.state.waiting.as_ref()?;
+            let sidecar_crashed = self.is_sidecar(container) && wait.reason == Trouble::CRASH_LOOP;
+            (!sidecar_crashed).then_some(wait)
+        });
         let stuck = waits.find(|wait| !matches!(wait.reason.as_str(), "" | Trouble::CREATING | "PodInitializing"));
         let between_tries = self.own_containers().any(|(it, _)| {
             it.restart_count > 0 && it.state.terminated.as_ref().is_some_and(|exit| exit.exit_code != 0)
         });
-        let looping = stuck.map_or(between_tries, |wait| wait.reason == "CrashLoopBackOff");
+        let looping = stuck.map_or(between_tries, |wait| wait.reason == Trouble::CRASH_LOOP);
         if let Some(crash) = self.last_crash().filter(|_| looping) {
-            return said("CrashLoopBackOff", &in_words(&crash));
+            return said(Trouble::CRASH_LOOP, &in_words(&crash));
         }
         if let Some(wait) = stuck {
             return said(&wait.reason, &wait.message);
         }
-        if self.status.phase != PodPhase::Pending {
-            let exit = self.first_failure().filter(|_| self.spec.restart_policy == "Never")?;
-            return said("ContainerFailed", &format!("its other containers still run after {}", in_words(&exit)));
+        let lesser = self.lingering_containers().or_else(|| self.crashed_sidecar());
+        if lesser.is_some() || self.status.phase != PodPhase::Pending {
+            return lesser;
         }
         let busy = self.status.init_containers.iter().find(|it| it.state.running.is_some() && !it.ready);
         match (busy, self.spec.scheduler_name.as_str()) {
@@ -294,6 +337,38 @@ impl<'a> View<'a> {
             (None, scheduler) => said("Unscheduled", &format!("the scheduler {scheduler} has not taken it")),
         }
     }
+
+    /// The template's containers that keep the pod running after its main one has exited, or another has failed.
+    fn lingering_containers(self) -> Option<Trouble> {
+        let own = || self.status.containers.iter().filter(|container| self.is_own(container));
+        let running: Vec<_> = own().filter(|it| it.state.running.is_some()).map(|it| it.name.as_str()).collect();
+        if running.is_empty() {
+            return None;
+        }
+        let remedy = format!(
+            "make {} exit, or move it to initContainers with restartPolicy: Always, as a native sidecar",
+            running.join(" and ")
+        );
+        if let Some(exit) = self.first_failure()
+            && self.spec.restart_policy == "Never"
+        {
+            let message = format!("its other containers still run after {}; {remedy}", in_words(&exit));
+            return Some(Trouble { reason: "ContainerFailed".to_owned(), message: capped(&message) });
+        }
+        let main = self.own?.split(',').next()?;
+        own().find(|container| container.name == main).and_then(|container| self.for_good(container))?;
+        let message = format!("{main} has exited 0, and the pod runs on; {remedy}");
+        Some(Trouble { reason: "ContainerStillRunning".to_owned(), message: capped(&message) })
+    }
+
+    fn crashed_sidecar(self) -> Option<Trouble> {
+        let mut sidecars = self.status.init_containers.iter().filter(|container| self.is_sidecar(container));
+        sidecars.find_map(|sidecar| {
+            let exit = failure(sidecar.last_state.terminated.as_ref()?, true)?;
+            let message = format!("sidecar {} was restarted after {}", sidecar.name, in_words(&exit));
+            Some(Trouble { reason: "SidecarCrashed".to_owned(), message: capped(&message) })
+        })
+    }
 }
 
 fn failure(exit: &Detail, in_init: bool) -> Option<Exit> {
@@ -302,8 +377,15 @@ fn failure(exit: &Detail, in_init: bool) -> Option<Exit> {
         in_init,
         reason: capped(&exit.reason),
         message: tail(&exit.message),
+        ran: run_time(exit).unwrap_or_default(),
         at: exit.finished_at.as_ref().map(|time| time.0),
     })
+}
+
+fn run_time(exit: &Detail) -> Option<Duration> {
+    // A container that could not be started reports the epoch.
+    let started = exit.started_at.as_ref().filter(|time| time.0.as_second() > 0)?;
+    exit.finished_at.as_ref()?.0.duration_since(started.0).try_into().ok()
 }
 
 fn in_words(exit: &Exit) -> String {

@@ -79,6 +79,23 @@ pub struct Header {
     pub metadata: ObjectMeta,
 }
 
+/// Any object, of which only the labels are read.
+#[derive(Message)]
+struct Labelled {
+    #[prost(message, required, tag = 1)]
+    metadata: Labels,
+}
+
+#[derive(Message)]
+struct Labels {
+    #[prost(message, repeated, tag = 11)]
+    labels: Vec<Annotation>,
+}
+
+pub fn has_label(message: &Bytes, key: &str) -> Result<bool> {
+    Ok(decode::<Labelled>(message)?.metadata.labels.iter().any(|label| label.key == key))
+}
+
 #[derive(Message)]
 pub struct ObjectMeta {
     #[prost(bytes, tag = 1)]
@@ -156,6 +173,16 @@ struct PodSpec {
     node_name: Vec<u8>,
     #[prost(bytes, tag = 19)]
     scheduler_name: Vec<u8>,
+    #[prost(message, repeated, tag = 20)]
+    init_containers: Vec<InitContainer>,
+}
+
+#[derive(Message)]
+struct InitContainer {
+    #[prost(bytes, tag = 1)]
+    name: Vec<u8>,
+    #[prost(bytes, tag = 24)]
+    restart_policy: Vec<u8>,
 }
 
 #[derive(Message)]
@@ -262,6 +289,7 @@ impl From<ObjectMeta> for Meta<'_> {
                 incarnation: stamp(keys::INCARNATION_ANNOTATION),
                 fingerprint: stamp(keys::FINGERPRINT_ANNOTATION),
                 containers: stamp(keys::CONTAINERS_ANNOTATION),
+                ignored_fields: stamp(keys::IGNORED_FIELDS_ANNOTATION),
             }),
             name: text(meta.name).into(),
             namespace: text(meta.namespace).into(),
@@ -280,7 +308,12 @@ impl From<ObjectMeta> for Meta<'_> {
 
 impl From<Pod> for pod::Wire<'_> {
     fn from(Pod { metadata, spec, status }: Pod) -> Self {
+        let init_container = |init: InitContainer| pod::InitContainer {
+            name: text(init.name),
+            restart_policy: text(init.restart_policy),
+        };
         let spec = pod::Spec {
+            init_containers: spec.init_containers.into_iter().map(init_container).collect(),
             node_name: text(spec.node_name),
             scheduler_name: text(spec.scheduler_name),
             restart_policy: text(spec.restart_policy),

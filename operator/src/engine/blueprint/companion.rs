@@ -36,12 +36,25 @@ pub enum Upkeep {
     IfMissing,
 }
 
+/// What a role's pods need of a companion before they can be created.
+#[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
+pub enum Dependence {
+    /// They can do without it.
+    None,
+    /// It must exist, though it may be out of date.
+    Exists,
+    /// It must be up to date.
+    Current,
+}
+
 /// What companions may depend on, beside the spec.
 #[derive(Clone, Debug, Default)]
 pub struct Roster<'a> {
     /// The job's own pods that have not ended and are not being deleted, by role and index. None once the job is
     /// suspended or has ended.
     pub pods: Vec<LivePod<'a>>,
+    /// For each role, how many of its replicas have ended and will not run again in this attempt.
+    pub ended: Vec<u32>,
     /// Random bytes, for a key. They are there only when [`Upkeep::IfMissing`] companions are about to be made, so
     /// one that needs them is left out otherwise.
     pub entropy: Option<[u8; 32]>,

@@ -8,7 +8,7 @@ mod wiring;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-pub use companion::{Companion, Lifetime, LivePod, Roster, Upkeep};
+pub use companion::{Companion, Dependence, Lifetime, LivePod, Roster, Upkeep};
 use k8s_openapi::jiff::Timestamp;
 pub use role::{Cleanup, Duty, Naming, Need, Role, RoleId, StartAfter};
 pub use rule::{Action, Charge, Codes, Count, Loss, Rule, Scope, Trigger};
@@ -75,6 +75,13 @@ pub struct Blueprint {
     pub parts: Box<dyn Parts>,
 }
 
+impl Blueprint {
+    /// The role and index of the replica whose pod has this name. The index may be beyond the role's size.
+    pub fn replica_named(&self, name: &str) -> Option<(RoleId, u32)> {
+        self.roles.iter().enumerate().find_map(|(id, role)| Some((id, role.naming.index(name)?)))
+    }
+}
+
 /// The parts of a blueprint that are worked out only when needed, since each can cost O(replicas).
 pub trait Parts: Send + Sync {
     /// What the pod of one replica gets on top of its role's template. `status` is the stored one.
@@ -88,6 +95,11 @@ pub trait Parts: Send + Sync {
     /// The job's other objects, in the order in which they are made. One that is no longer listed is deleted.
     fn companions(&self, _roster: &Roster<'_>) -> Vec<Companion> {
         Vec::new()
+    }
+
+    /// What a role's pods need of one of those companions.
+    fn dependence(&self, _role: RoleId, _companion: &Companion) -> Dependence {
+        Dependence::Exists
     }
 
     /// What the job has in use, for a kind whose own status lists that. The engine does not ask.
@@ -123,6 +135,8 @@ pub struct Policy {
     pub ttl: Option<Duration>,
     /// How long a pod may terminate on an unreachable node before it is force-deleted.
     pub lost_node_timeout: Option<Duration>,
+    /// How long after the job's end an injected container may work on, and a pod may still take to start.
+    pub grace_after_end: Duration,
     /// No pod is made while one of an earlier attempt may still run, also after a resume.
     pub fenced: bool,
     /// Suspending spares the pods that have ended, and resuming does not run their replicas again.

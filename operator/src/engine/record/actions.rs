@@ -8,7 +8,7 @@ use trainyard_api::common::{ConditionType, Failure, Retry};
 
 use super::occurrences::{Mishap, Place, What};
 use super::{Recorder, write_off};
-use crate::engine::blueprint::{Action, Charge, Loss, Rule, Scope, Trigger};
+use crate::engine::blueprint::{Action, Charge, Codes, Loss, Rule, Scope, Trigger};
 use crate::engine::cause;
 use crate::engine::clock::{after, between};
 
@@ -18,13 +18,19 @@ const STEADY_RUN: Duration = Duration::from_mins(10);
 
 impl Recorder<'_> {
     pub(super) fn act(&mut self, rule: &Rule, place: Option<Place<'_>>, mishap: Option<&Mishap<'_>>) {
+        if let (Some(mishap), Action::Restart(..)) = (mishap, rule.action) {
+            self.end_streak_after_steady_run(mishap);
+        }
         match rule.action {
             Action::Restart(Scope::Job, Charge::ByCause) => self.open_incident(rule, mishap),
             Action::Restart(scope, charge) => self.restart(rule, scope, charge, place, mishap),
             Action::Succeed => self.succeed(&rule.reason),
             Action::Fail => {
-                if let Some(mishap) = mishap {
-                    self.note_mishap(mishap);
+                match mishap {
+                    // The code is why the job ends, so an earlier failure of a peer must not hide it.
+                    Some(mishap) if names_exit_codes(rule) => self.note_failure(mishap.cause.clone()),
+                    Some(mishap) => drop(self.note_mishap(mishap)),
+                    None => {}
                 }
                 let cause = self.latest_failure().filter(|_| is_about_a_failure(&rule.trigger));
                 self.fail(&rule.reason, &grounds(rule), cause.as_ref());
@@ -66,7 +72,7 @@ impl Recorder<'_> {
         if let Some(mishap) = mishap.filter(|it| !disruption && !it.what.is_deletion())
             && (new_incident || matches!(mishap.what, What::Exited))
         {
-            self.back_off(mishap.cause.time.0);
+            self.back_off();
         }
         match place {
             Some(place) if scope != Scope::Job => self.write_off_around(place, scope, charge),
@@ -158,9 +164,16 @@ impl Recorder<'_> {
         self.set_condition(ConditionType::Restarting, true, "Restarting", &format!("is restarting: {why}"));
     }
 
+    /// A replica that has run for hours beside one that keeps crashing is no sign of a steady job, so the last retry
+    /// must be as long ago.
+    fn end_streak_after_steady_run(&mut self, mishap: &Mishap<'_>) {
+        let now = self.scene.clock.now;
+        self.status.ledger.retry.take_if(|retry| mishap.ran.min(between(retry.not_before.0, now)) >= STEADY_RUN);
+    }
+
     /// Retries wait 0 s, then 1 s, doubling.
-    pub(super) fn back_off(&mut self, failed_at: Timestamp) {
-        let recent = self.status.ledger.retry.as_ref().filter(|it| between(it.not_before.0, failed_at) < STEADY_RUN);
+    pub(super) fn back_off(&mut self) {
+        let recent = self.status.ledger.retry.as_ref();
         // Failures from before the last retry began are what it already waits for.
         if recent.is_some_and(|retry| retry.not_before.0 > self.scene.clock.now) {
             return;
@@ -172,6 +185,11 @@ impl Recorder<'_> {
         let not_before = MicroTime(Timestamp::from_microsecond(not_before.as_microsecond()).unwrap_or(not_before));
         self.status.ledger.retry = Some(Retry { streak: earlier.saturating_add(1), not_before });
     }
+}
+
+/// Whether a rule is about particular exit codes, as `fatalExitCodes` is.
+pub(super) fn names_exit_codes(rule: &Rule) -> bool {
+    matches!(rule.trigger, Trigger::Failed(Codes::OneOf(_)) | Trigger::Crashed(Codes::OneOf(_)))
 }
 
 fn is_about_a_failure(trigger: &Trigger) -> bool {

@@ -8,7 +8,7 @@ use crate::engine::explain;
 
 impl Recorder<'_> {
     pub(super) fn passed_deadline(&self) -> Option<Timestamp> {
-        self.scene.clock.elapsed(self.status.start_time.as_ref()?.0, self.scene.blueprint.policy.deadline?)
+        self.scene.clock.expired(self.status.start_time.as_ref()?.0, self.scene.blueprint.policy.deadline?)
     }
 
     pub(super) fn fail_by_deadline(&mut self) {
@@ -25,7 +25,7 @@ impl Recorder<'_> {
         ledger.attempt_started |= all_started && ledger.attempt_start_time.is_some();
         let since = ledger.attempt_start_time.as_ref().filter(|_| !ledger.attempt_started && !ledger.incident_open);
         if let Some((rule, since)) = timeout.zip(since)
-            && self.scene.clock.elapsed(since.0, rule.after.unwrap_or_default()).is_some()
+            && self.scene.clock.expired(since.0, rule.after.unwrap_or_default()).is_some()
         {
             let cause = explain::why_not_started(self.scene, &self.status);
             self.note_failure(cause);

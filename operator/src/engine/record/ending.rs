@@ -9,6 +9,7 @@ use crate::engine::blueprint::Duty;
 use crate::engine::cause;
 use crate::engine::clock::stamp;
 use crate::engine::pod::Fate;
+use crate::engine::roll::count;
 
 /// Stands between why a job failed and the failure behind that, which later news may replace.
 pub const ROOT_CAUSE: &str = "; root cause: ";
@@ -76,12 +77,26 @@ impl Recorder<'_> {
             self.status.completion_time = ended.or_else(|| Some(self.scene.clock.stamp()));
         }
         if self.phase() == Phase::Succeeded {
-            self.count_late_successes();
-        } else if let Some((why, _)) = outcome.as_ref().and_then(|outcome| outcome.message.split_once(ROOT_CAUSE))
+            return self.count_late_successes();
+        }
+        self.count_survivors();
+        if let Some((why, _)) = outcome.as_ref().and_then(|outcome| outcome.message.split_once(ROOT_CAUSE))
+            && !self.ended_on_a_fatal_code()
             && self.revise_root_cause()
             && let Some(root) = self.latest_failure()
         {
             self.status.conditions.explain_outcome(format!("{why}{ROOT_CAUSE}{}", cause::describe(&root)));
+        }
+    }
+
+    /// A failed job's counts of waiting and running pods come down as those pods stop.
+    fn count_survivors(&mut self) {
+        for team in &self.scene.roll.teams {
+            let alive = |fate| count(team.members.iter().filter(|member| member.pod.fate() == fate));
+            if let Some(replicas) = self.status.replica_statuses.get_mut(&team.role.name) {
+                replicas.active = replicas.active.min(alive(Fate::Running));
+                replicas.pending = replicas.pending.min(alive(Fate::Waiting));
+            }
         }
     }
 
@@ -91,9 +106,10 @@ impl Recorder<'_> {
         if self.status.ledger.attempt_start_time.is_none() {
             return;
         }
-        let late = self.scene.roll.current(&self.status).filter(|(team, member)| {
-            team.role.duty == Duty::Finish && !member.pod.stopped && matches!(member.pod.fate(), Fate::Succeeded(_))
-        });
+        let late =
+            self.scene.roll.current(&self.status).filter(|(team, member)| {
+                team.role.duty == Duty::Finish && matches!(member.pod.fate(), Fate::Succeeded(_))
+            });
         for (team, member) in late.collect::<Vec<_>>() {
             let replicas = team.status_mut(&mut self.status);
             replicas.completed_indexes.insert(member.index);

@@ -6,13 +6,13 @@
 use trainyard_api::common::Failure;
 
 use super::Recorder;
-use super::actions::grounds;
+use super::actions::{grounds, names_exit_codes};
 use super::occurrences::{Mishap, What};
 use crate::engine::blueprint::{Action, Loss, Rule, Trigger};
 use crate::engine::cause::{self, Rank};
-use crate::engine::converge;
 use crate::engine::pod::Fate;
 use crate::engine::roll::Member;
+use crate::engine::{Exit, converge};
 
 const REMEMBERED_INCIDENTS: usize = 5;
 
@@ -78,7 +78,12 @@ impl Recorder<'_> {
             Some((rule, cause::of_exit(member, exit, self.scene.clock.now)))
         });
         if let Some((rule, cause)) = fatal {
-            if self.status.failures.last() != Some(&cause) {
+            if self
+                .status
+                .failures
+                .last()
+                .is_none_or(|root| (&root.pod, root.exit_code) != (&cause.pod, cause.exit_code))
+            {
                 self.note_failure(cause.clone());
             }
             self.fail(&rule.reason, &grounds(rule), Some(&cause));
@@ -94,13 +99,23 @@ impl Recorder<'_> {
     pub(super) fn close_incident(&mut self) {
         let root = self.latest_failure();
         if self.charge(root.as_ref().is_some_and(|root| root.disruption), root.as_ref()) {
-            if let Some(root) = root.filter(|root| !root.disruption) {
-                self.back_off(root.time.0);
+            if root.is_some_and(|root| !root.disruption) {
+                self.back_off();
             }
             self.next_attempt(false);
         } else {
             self.settle(&[]);
         }
+    }
+
+    /// Whether the latest failure is an exit code that rules out a retry.
+    pub(super) fn ended_on_a_fatal_code(&self) -> bool {
+        let Some(code) = self.status.failures.last().and_then(|failure| failure.exit_code) else { return false };
+        let exit = Exit { code: Some(code), ..Exit::default() };
+        let mut rules = self.scene.blueprint.rules.iter();
+        rules.any(|rule| {
+            rule.action == Action::Fail && names_exit_codes(rule) && What::Failed(&exit).matches(&rule.trigger)
+        })
     }
 
     /// Looks among the pods for a failure that came before the recorded one, and tells whether there is one.

@@ -18,7 +18,7 @@ use super::blueprint::JobMeta;
 use super::clock::stamp;
 use super::plan::FIRST_GENERATION;
 use super::resource::Resource;
-use super::{Observed, Scene, converge, explain};
+use super::{Observed, RefusalCause, Scene, converge, explain};
 
 pub struct Recorded {
     pub status: JobStatus,
@@ -144,7 +144,8 @@ impl Recorder<'_> {
         let first_try = self.status.ledger.first_generation == Some(blueprint.job.generation)
             && self.status.attempt == 0
             && self.status.replica_statuses.values().all(|replicas| replicas.incarnations.is_empty());
-        observed.refusal.filter(|refusal| refusal.permanent && (fresh || first_try)).map(|it| it.message.clone())
+        let invalid = observed.refusals.values().find(|refusal| refusal.cause == RefusalCause::Invalid)?;
+        (fresh || first_try).then(|| invalid.message.clone())
     }
 
     /// Brings the status in line with the spec's roles and sizes.

@@ -1,5 +1,7 @@
 //! What has happened to replicas that the status does not have yet.
 
+use std::time::Duration;
+
 use k8s_openapi::jiff::Timestamp;
 use trainyard_api::common::{Failure, ReplicaStatus};
 
@@ -7,7 +9,7 @@ use super::{Recorder, second, write_off};
 use crate::engine::blueprint::{Codes, Loss, Rule, Trigger};
 use crate::engine::pod::Fate;
 use crate::engine::roll::{Member, Team};
-use crate::engine::{Exit, cause, manifest};
+use crate::engine::{End, Exit, Pod, cause, manifest};
 
 /// One replica.
 #[derive(Clone, Copy)]
@@ -24,6 +26,8 @@ pub struct Mishap<'a> {
     pub what: What<'a>,
     pub cause: Failure,
     pub peer_since: Timestamp,
+    /// How long the replica had run.
+    pub ran: Duration,
 }
 
 #[derive(Clone, Copy)]
@@ -93,7 +97,7 @@ impl<'a> Recorder<'a> {
             let replicas = team.status_mut(&mut self.status);
             for member in &team.members {
                 let Fate::Succeeded(at) = member.pod.fate() else { continue };
-                let at = at.unwrap_or(now);
+                let at = at.map_or(now, |at| at.min(now));
                 if member.is_current(attempt, replicas) && counts(at) && replicas.completed_indexes.insert(member.index)
                 {
                     replicas.started_indexes.insert(member.index);
@@ -137,19 +141,37 @@ impl<'a> Recorder<'a> {
                         what,
                         cause,
                         peer_since: member.peer_since(),
+                        ran: run_time(member.pod, what),
                     })),
                     None if replicas.completed_indexes.contains(index) => {}
                     None if replicas.started_indexes.contains(index) || left_failed => {
                         self.rests_on_absence = true;
                         let cause = cause::of_vanished(team.role.naming.name(index), attempt, now);
                         let what = What::Lost(Loss::Deleted);
-                        mishaps.push(Mishap { place, incarnation, what, cause, peer_since: Timestamp::MIN });
+                        mishaps.push(Mishap {
+                            place,
+                            incarnation,
+                            what,
+                            cause,
+                            peer_since: Timestamp::MIN,
+                            ran: Duration::ZERO,
+                        });
                     }
                     None => {}
                 }
             }
         }
         mishaps
+    }
+}
+
+/// Only a node's own times are compared, so neither its clock nor a long wait for a place counts as running.
+fn run_time(pod: &Pod, what: What<'_>) -> Duration {
+    match (what, &pod.end) {
+        (What::Crashed(Some(exit), _), _) => exit.ran,
+        (_, Some(End::Failed(exit))) if !exit.in_init => exit.ran,
+        (_, Some(End::Succeeded(at))) => pod.ran_until(*at),
+        _ => Duration::ZERO,
     }
 }
 

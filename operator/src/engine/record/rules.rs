@@ -10,7 +10,6 @@ use super::occurrences::{Completion, Mishap, Place, What};
 use super::{Recorder, second};
 use crate::engine::blueprint::{Action, Count, Rule, Trigger};
 use crate::engine::cause::{self, Rank};
-use crate::engine::clock::after;
 use crate::engine::converge;
 use crate::engine::pod::Fate;
 use crate::engine::roll::{Member, Team, has_ended};
@@ -43,11 +42,11 @@ impl<'a> Recorder<'a> {
 
         // The recorder outlives these mishaps, so it is lent their shorter lifetime.
         let mut recorder = Recorder { status: std::mem::take(&mut self.status), ..*self };
-        for ((at, _), step) in steps {
+        for (_, step) in steps {
             match step {
                 _ if !recorder.goes_on(attempt) => break,
                 Step::Mishap(mishap) => recorder.handle(mishap),
-                Step::Success(rule, place) => recorder.while_holding(rule, recorder.has_succeeded(rule), place, at),
+                Step::Success(rule, place) => recorder.while_holding(rule, recorder.has_succeeded(rule), place),
                 Step::Deadline => recorder.fail_by_deadline(),
             }
         }
@@ -80,7 +79,7 @@ impl<'a> Recorder<'a> {
             (_, What::Crashed(_, restarts)) => self.charge_container_restarts(mishap, restarts),
             (Some(rule), _) => {
                 self.leave(mishap);
-                self.start_timer(rule, place, mishap.cause.time.0);
+                self.start_timer(rule, place);
             }
             (None, What::Lost(_)) => self.replace_free(mishap),
             (None, _) => self.leave(mishap),
@@ -120,7 +119,7 @@ impl<'a> Recorder<'a> {
 
     /// Tests a rule that is about how things stand, not about something that happened.
     fn test_standing(&mut self, rule: &'a Rule) {
-        let (roll, now) = (self.scene.roll, self.scene.clock.now);
+        let roll = self.scene.roll;
         // After a change of leader, the status can know more of a pod than the cache does.
         let is_fresh = |team: &Team<'_>, member: &Member<'_>| {
             let replicas = team.status(&self.status);
@@ -136,7 +135,7 @@ impl<'a> Recorder<'a> {
                 let waiting = watched()
                     .filter(|(team, member)| member.pod.fate() == Fate::Waiting && first_for(team.id) == Some(rule));
                 if let Some((team, member)) = waiting.min_by_key(|(_, member)| member.pod.created)
-                    && self.scene.clock.reached(after(member.pod.created, rule.after.unwrap_or_default()))
+                    && self.scene.clock.expired(member.pod.created, rule.after.unwrap_or_default()).is_some()
                 {
                     self.act(rule, Some(Place { team, index: member.index }), None);
                 }
@@ -147,7 +146,7 @@ impl<'a> Recorder<'a> {
                 let restarts = live().map(|(_, member)| member.pod.restarts).fold(0, u32::saturating_add);
                 let worst = live().max_by_key(|(_, member)| member.pod.restarts);
                 let place = worst.map(|(team, member)| Place { team, index: member.index });
-                self.while_holding(rule, restarts >= limit.max(1), place, now);
+                self.while_holding(rule, restarts >= limit.max(1), place);
             }
             Trigger::AllEnded { succeeded_below } => {
                 let ended = |team: &Team<'_>| {
@@ -159,18 +158,14 @@ impl<'a> Recorder<'a> {
                 let holds = roll.size(None) > 0 && roll.is_whole(None) && roll.teams.iter().all(ended);
                 // A policy whose delay is still running may yet restart what has ended.
                 let settled = self.status.ledger.timers.is_empty() || self.timer_of(rule).is_some();
-                self.while_holding(
-                    rule,
-                    holds && settled && succeeded_below.is_none_or(|bar| succeeded < bar),
-                    None,
-                    now,
-                );
+                self.while_holding(rule, holds && settled && succeeded_below.is_none_or(|bar| succeeded < bar), None);
             }
             Trigger::GangBroke => {
-                let holds = converge::gang_broke(self.scene) && watched().any(|(_, it)| it.pod.fate() == Fate::Running);
-                self.while_holding(rule, holds, None, now);
+                let holds = converge::gang_broke(self.scene, &self.status)
+                    && watched().any(|(_, it)| it.pod.fate() == Fate::Running);
+                self.while_holding(rule, holds, None);
             }
-            Trigger::Succeeded(_) if !self.has_succeeded(rule) => self.while_holding(rule, false, None, now),
+            Trigger::Succeeded(_) if !self.has_succeeded(rule) => self.while_holding(rule, false, None),
             _ => {}
         }
     }

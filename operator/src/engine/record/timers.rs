@@ -1,6 +1,5 @@
 //! The delays of rules, which are stored so that they survive the operator.
 
-use k8s_openapi::jiff::Timestamp;
 use trainyard_api::common::{IndexSet, Timer};
 
 use super::occurrences::Place;
@@ -10,12 +9,13 @@ use crate::engine::clock::stamp;
 
 impl<'a> Recorder<'a> {
     /// Fires a rule once its trigger has held for its delay.
-    pub(super) fn while_holding(&mut self, rule: &'a Rule, holds: bool, place: Option<Place<'a>>, since: Timestamp) {
+    pub(super) fn while_holding(&mut self, rule: &'a Rule, holds: bool, place: Option<Place<'a>>) {
+        let since = self.scene.clock.now;
         let started = self.timer_of(rule);
         let due = holds
             && rule.after.is_none_or(|wait| {
                 let stored = started.and_then(|position| self.status.ledger.timers.get(position));
-                self.scene.clock.elapsed(stored.map_or(second(since), |timer| timer.since.0), wait).is_some()
+                self.scene.clock.expired(stored.map_or(second(since), |timer| timer.since.0), wait).is_some()
             });
         match started {
             Some(position) if due || !holds => drop(self.status.ledger.timers.remove(position)),
@@ -41,8 +41,9 @@ impl<'a> Recorder<'a> {
         rule.role.and_then(|id| self.scene.blueprint.roles.get(id)).map_or("", |role| &role.name)
     }
 
-    /// Starts a replica's delay, unless it is running already.
-    pub(super) fn start_timer(&mut self, rule: &Rule, place: Place<'_>, since: Timestamp) {
+    /// Starts a replica's delay, unless it is running already. It runs by our clock, since the node's may be off.
+    pub(super) fn start_timer(&mut self, rule: &Rule, place: Place<'_>) {
+        let since = second(self.scene.clock.now);
         let (team, timers) = (&place.team.role.name, &mut self.status.ledger.timers);
         let alike = |timer: &Timer| timer.reason == rule.reason && timer.role == *team && !timer.indexes.is_empty();
         if timers.iter().any(|timer| alike(timer) && timer.indexes.contains(place.index)) {
@@ -78,7 +79,7 @@ impl<'a> Recorder<'a> {
                 index < team.size
                     && (replicas.failed_indexes.contains(index) || !replicas.started_indexes.contains(index))
             });
-            let ran_out = !timer.indexes.is_empty() && self.scene.clock.elapsed(timer.since.0, wait).is_some();
+            let ran_out = !timer.indexes.is_empty() && self.scene.clock.expired(timer.since.0, wait).is_some();
             if ran_out {
                 due.extend(
                     timer.indexes.iter().map(|index| (rule, Place { team, index }, replicas.incarnations.get(index))),

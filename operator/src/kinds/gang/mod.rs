@@ -15,7 +15,8 @@ use trainyard_api::common::{JobStatus, SchedulingPolicy};
 
 use super::{Facts, Input};
 use crate::engine::blueprint::{
-    Action, Blueprint, Charge, Companion, Lifetime, Parts, Role, RoleId, Roster, Rule, Scope, Trigger, Wiring,
+    Action, Blueprint, Charge, Companion, Dependence, Lifetime, Parts, Role, RoleId, Roster, Rule, Scope, Trigger,
+    Wiring,
 };
 
 /// How long the survivors of a broken gang keep their nodes while the rest look for a place.
@@ -36,7 +37,14 @@ pub fn enrol(mut blueprint: Blueprint, policy: Option<&SchedulingPolicy>, input:
     blueprint.policy.fenced = true;
     blueprint.warnings.extend(blueprint.roles.iter().filter_map(|role| other_scheduler(role, scheduler)));
     let tasks = blueprint.roles.iter().map(|role| role.name.to_lowercase()).collect();
-    let parts = Enrolled { inner: blueprint.parts, api, scheduler: scheduler.to_owned(), tasks, group };
+    let parts = Enrolled {
+        inner: blueprint.parts,
+        api,
+        scheduler: scheduler.to_owned(),
+        tasks,
+        group,
+        members: members(&blueprint.roles),
+    };
     Blueprint { parts: Box::new(parts), ..blueprint }
 }
 
@@ -52,6 +60,32 @@ pub fn by_priority<'a>(roles: &'a [Role], facts: &Facts) -> Vec<(RoleId, &'a Rol
     let mut roles: Vec<_> = roles.iter().enumerate().collect();
     roles.sort_by_key(|(_, role)| Reverse(priority(role).copied().unwrap_or(0)));
     roles
+}
+
+/// A role whose pods count towards a gang's minimum, by its position and its name.
+pub type Member = (RoleId, String);
+
+/// The roles that count towards a gang's minimum. A held-back pod is created only once the gang runs.
+pub fn members(roles: &[Role]) -> Vec<Member> {
+    let counted = roles.iter().enumerate().filter(|(_, role)| !role.is_held_back());
+    counted.map(|(id, role)| (id, role.name.clone())).collect()
+}
+
+/// Takes the replicas that have ended out of a PodGroup's minimums. Their pods may be deleted and are not replaced, so
+/// the scheduler would otherwise wait for them before it places any other pod.
+pub fn without_ended(mut group: Companion, members: &[Member], roster: &Roster<'_>) -> Companion {
+    let lower = |minimum: Option<&mut Value>, ended: u32, floor: u64| {
+        if let Some(minimum) = minimum {
+            let stated = minimum.as_u64().unwrap_or(0);
+            *minimum = stated.saturating_sub(ended.into()).max(floor.min(stated)).into();
+        }
+    };
+    for (role, name) in members {
+        let ended = roster.ended.get(*role).copied().unwrap_or(0);
+        lower(group.body.pointer_mut("/spec/minMember"), ended, 1);
+        lower(group.body.pointer_mut("/spec/minTaskMember").and_then(|tasks| tasks.get_mut(name)), ended, 0);
+    }
+    group
 }
 
 fn pod_group(api: PodGroupApi, blueprint: &Blueprint, policy: &SchedulingPolicy, facts: &Facts) -> Companion {
@@ -107,6 +141,7 @@ struct Enrolled {
     /// What the scheduler calls each role.
     tasks: Vec<String>,
     group: Companion,
+    members: Vec<Member>,
 }
 
 impl Parts for Enrolled {
@@ -123,7 +158,15 @@ impl Parts for Enrolled {
 
     fn companions(&self, roster: &Roster<'_>) -> Vec<Companion> {
         let mut companions = self.inner.companions(roster);
-        companions.insert(0, self.group.clone());
+        companions.insert(0, without_ended(self.group.clone(), &self.members, roster));
         companions
+    }
+
+    fn dependence(&self, role: RoleId, companion: &Companion) -> Dependence {
+        if companion.resource == self.group.resource {
+            Dependence::Exists
+        } else {
+            self.inner.dependence(role, companion)
+        }
     }
 }

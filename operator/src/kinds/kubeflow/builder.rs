@@ -11,8 +11,8 @@ use trainyard_api::kubeflow::{KubeflowSpec, Profile, ReplicaSpecs, labels};
 use super::Framework;
 use super::layout::{Group, Layout, Replica};
 use crate::engine::blueprint::{
-    Action, Addition, Blueprint, Cleanup, Codes, Companion, Containers, Count, Labels, Naming, Parts, Quorum, Role,
-    RoleId, Roster, Rule, Trigger, Wiring, selector,
+    Action, Addition, Blueprint, Cleanup, Codes, Companion, Containers, Count, Dependence, Labels, Naming, Parts,
+    Quorum, Role, RoleId, Roster, Rule, Trigger, Wiring, selector,
 };
 use crate::kinds::run_policy::Run;
 use crate::kinds::{Input, Settings, gang};
@@ -213,5 +213,9 @@ impl<F: Framework> Parts for JobParts<F> {
 
     fn companions(&self, roster: &Roster<'_>) -> Vec<Companion> {
         self.framework.companions(&self.layout, roster)
+    }
+
+    fn dependence(&self, role: RoleId, companion: &Companion) -> Dependence {
+        self.framework.dependence(&self.layout, role, companion)
     }
 }

@@ -18,7 +18,7 @@ pub use pytorch_init::containers as pytorch_init_containers;
 use trainyard_api::kubeflow::{KubeflowSpec, labels};
 
 use super::{Kind, StatusFormat};
-use crate::engine::blueprint::{Companion, Roster, Wiring};
+use crate::engine::blueprint::{Companion, Dependence, RoleId, Roster, Wiring};
 use crate::engine::resource::{Resource, SERVICE};
 
 const API_VERSION: &str = "kubeflow.org/v1";
@@ -56,6 +56,11 @@ trait Framework: Send + Sync + Sized + 'static {
     /// The job's objects beside pods and Services.
     fn companions(&self, _layout: &Layout, _roster: &Roster<'_>) -> Vec<Companion> {
         Vec::new()
+    }
+
+    /// What a role's pods need of one of those objects.
+    fn dependence(&self, _layout: &Layout, _role: RoleId, _companion: &Companion) -> Dependence {
+        Dependence::Exists
     }
 }
 

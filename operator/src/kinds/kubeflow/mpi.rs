@@ -8,7 +8,7 @@ use trainyard_api::kubeflow::{KubeflowSpec, MPIJobSpec};
 use super::layout::{Group, text};
 use super::{API_VERSION, Draft, Framework, Layout, Replica};
 use crate::engine::blueprint::{
-    Addition, Companion, Containers, Duty, Lifetime, LivePod, Need, Roster, Upkeep, Wiring,
+    Addition, Companion, Containers, Dependence, Duty, Lifetime, LivePod, Need, RoleId, Roster, Upkeep, Wiring,
 };
 use crate::engine::resource::{CONFIG_MAP, ROLE, ROLE_BINDING, Resource, SERVICE_ACCOUNT};
 use crate::kinds::run_policy;
@@ -117,6 +117,17 @@ impl Framework for Mpi {
             companion(ROLE, &launcher, json!({ "rules": rights(roster, &workers) }), Upkeep::Owned(&["/rules"])),
             companion(ROLE_BINDING, &launcher, binding, Upkeep::Owned(&["/subjects"])),
         ]
+    }
+
+    /// The launcher reads the hosts and uses its rights as it starts. A worker only mounts the exec script.
+    fn dependence(&self, layout: &Layout, role: RoleId, companion: &Companion) -> Dependence {
+        if layout.leader == Some(role) {
+            Dependence::Current
+        } else if companion.resource == CONFIG_MAP {
+            Dependence::Exists
+        } else {
+            Dependence::None
+        }
     }
 }
 

@@ -6,7 +6,7 @@ use trainyard_api::kubeflow::{ElasticPolicy, PyTorchJobSpec};
 
 use super::layout::Group;
 use super::{API_VERSION, Draft, Framework, Layout, Replica, pytorch_init};
-use crate::engine::blueprint::{Companion, Containers, Count, Lifetime, Roster, Upkeep, Wiring};
+use crate::engine::blueprint::{Companion, Containers, Count, Dependence, Lifetime, RoleId, Roster, Upkeep, Wiring};
 use crate::engine::resource::{AUTOSCALER, Resource, SERVICE};
 
 const ALL: &Containers = &Containers::Regular;
@@ -85,6 +85,10 @@ impl Framework for PyTorch {
             lifetime: Lifetime::Run,
             upkeep: Upkeep::Owned(&["/spec/minReplicas", "/spec/maxReplicas", "/spec/metrics"]),
         }]
+    }
+
+    fn dependence(&self, _: &Layout, _: RoleId, _autoscaler: &Companion) -> Dependence {
+        Dependence::None
     }
 }
 

@@ -71,6 +71,7 @@ fn blueprint(input: &Input<'_>) -> Result<Blueprint, Problem> {
     let group = has_volcano.then(|| group::pod_group(job, &roles, input.facts));
     let obstacle = group::queue_obstacle(spec.queue(), input.facts, status::has_had_pods(&stored));
     let plugins = Plugins::parse(&spec.plugins);
+    let gang_members = gang::members(&roles);
 
     Ok(Blueprint {
         resource: KIND.resource,
@@ -91,6 +92,7 @@ fn blueprint(input: &Input<'_>) -> Result<Blueprint, Problem> {
             spec,
             plugins,
             group,
+            gang_members,
         }),
     })
 }
@@ -165,6 +167,7 @@ struct JobParts {
     plugins: Plugins,
     /// The PodGroup, if the cluster has Volcano.
     group: Option<Companion>,
+    gang_members: Vec<gang::Member>,
     /// Whether the job's Queue sends it on to another cluster.
     forwarded: bool,
     inherited_version: u32,
@@ -212,7 +215,8 @@ impl Parts for JobParts {
             return Vec::new();
         }
         let of_plugins = plugins::active(&self.plugins).flat_map(|(_, plugin)| plugin.companions(self.job(), roster));
-        of_plugins.chain(volumes::companions(self.job())).chain(self.group.clone()).collect()
+        let group = self.group.clone().map(|group| gang::without_ended(group, &self.gang_members, roster));
+        of_plugins.chain(volumes::companions(self.job())).chain(group).collect()
     }
 
     fn inventory(&self, running: bool) -> Labels {

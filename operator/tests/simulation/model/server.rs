@@ -19,7 +19,9 @@ impl Cluster {
                 let items = self.store.list(resource).filter(|object| pairs().all(|pair| has(object, pair)));
                 return Ok(json!({ "items": items.map(metadata_of).collect::<Value>() }));
             }
-            (Verb::Create(object), stored) => return self.create(call, object, stored.is_some()),
+            (Verb::Create(object) | Verb::CreateLeniently(object), stored) => {
+                return self.create(call, object, stored.is_some());
+            }
             (_, None) => return refuse(404, "not found"),
             (_, Some(stored)) => stored,
         };
@@ -54,7 +56,7 @@ impl Cluster {
                 };
                 self.store.update(resource, name, |object| *object = patched);
             }
-            Verb::Get | Verb::List(_) | Verb::Create(_) => {}
+            Verb::Get | Verb::List(_) | Verb::Create(_) | Verb::CreateLeniently(_) => {}
         }
         Ok(metadata_of(self.store.get(resource, name).unwrap_or(&stored)))
     }

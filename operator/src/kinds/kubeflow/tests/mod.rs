@@ -84,7 +84,7 @@ impl Job {
     }
 
     fn companion(&self, kind: &str, pods: &[LivePod<'_>]) -> Companion {
-        let companions = self.blueprint().parts.companions(&Roster { pods: pods.to_vec(), entropy: None });
+        let companions = self.blueprint().parts.companions(&Roster { pods: pods.to_vec(), ..Roster::default() });
         companions.into_iter().find(|companion| companion.resource.kind == kind).unwrap()
     }
 }
