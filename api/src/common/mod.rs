@@ -12,6 +12,7 @@ mod quantity;
 mod recovery;
 mod replica;
 mod run_policy;
+mod runs;
 pub mod schema;
 mod status;
 mod template;
