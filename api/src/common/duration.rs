@@ -26,7 +26,7 @@ impl JsonSchema for HumanDuration {
             "type": "string",
             "maxLength": 64,
             "x-kubernetes-validations": [{
-                "rule": format!("self.matches('^(0|( *[0-9]+([.][0-9]+)? *({units}) *)+)$')"),
+                "rule": format!("self.matches('^(0|( *[0-9]{{1,19}}([.][0-9]+)? *({units}) *)+)$')"),
                 "message": format!("use {}", Self::CHOICES),
             }],
         })
@@ -37,8 +37,25 @@ impl TryFrom<String> for HumanDuration {
     type Error = humantime::DurationError;
 
     fn try_from(text: String) -> Result<Self, Self::Error> {
+        // humantime panics on terms whose sum is just too large, so they are first added up here, one at a time.
+        let mut total = Duration::ZERO;
+        for term in terms(text.trim()) {
+            let term = humantime::parse_duration(term)?;
+            total = total.checked_add(term).ok_or(humantime::DurationError::NumberOverflow)?;
+        }
         humantime::parse_duration(&text).map(Self)
     }
+}
+
+/// Splits a duration after each unit: `1h 30m` gives `1h` and ` 30m`.
+fn terms(mut text: &str) -> impl Iterator<Item = &str> {
+    std::iter::from_fn(move || {
+        let unit = text.find(char::is_alphabetic)?;
+        let end = text[unit..].find(|c: char| !c.is_alphabetic()).map_or(text.len(), |length| unit + length);
+        let (term, rest) = text.split_at(end);
+        text = rest;
+        Some(term)
+    })
 }
 
 impl From<HumanDuration> for String {

@@ -53,7 +53,8 @@ impl Profile {
         let about_spec = create_rules.into_iter().chain([self.name_length_rule()]);
         let about_spec = about_spec.map(|it| ValidationRule { rule: format!("!has(self.spec) || {}", it.rule), ..it });
         let has_spec = rule("has(self.spec)", format!("add {roles}"));
-        finish(crd, [has_spec, self.name_form_rule()].into_iter().chain(about_spec).collect())
+        let names_services = self.port.map(|_| service_name_rule());
+        finish(crd, [has_spec].into_iter().chain(names_services).chain(about_spec).collect())
     }
 
     fn map_rules(&self) -> Vec<ValidationRule> {
@@ -77,14 +78,6 @@ impl Profile {
             }
         }
         rules
-    }
-
-    fn name_form_rule(&self) -> ValidationRule {
-        let (first, fix) = match self.port {
-            Some(_) => ("[a-z]", "metadata.name names Services: start it with a letter, and use no dots"),
-            None => ("[a-z0-9]", "metadata.name names hosts: use no dots"),
-        };
-        rule(format!("self.metadata.name.matches('^{first}[-a-z0-9]*$')"), fix)
     }
 
     fn name_length_rule(&self) -> ValidationRule {
@@ -119,6 +112,11 @@ impl Profile {
             self.roles.iter().filter(|role| pick(role)).map(|role| format!("'{}'", role.name)).collect();
         format!("[{}]", quoted.join(", "))
     }
+}
+
+fn service_name_rule() -> ValidationRule {
+    let fix = "metadata.name names Services: start it with a letter, and use no dots";
+    rule("self.metadata.name.matches('^[a-z][-a-z0-9]*$')", fix)
 }
 
 fn columns() -> Vec<CustomResourceColumnDefinition> {

@@ -113,8 +113,9 @@ impl Profile {
         if self.port.is_some() {
             return names::service_name("metadata.name", name).or_else(too_long);
         }
-        // Such a name makes a poor host name, but only a Service cannot be made with it.
-        let problem = names::dns_label("metadata.name", name).or_else(too_long)?;
+        // Without Services, a name may have dots. A pod's name must still fit a host name, or Open MPI 4 crashes.
+        // The pods could be created all the same, so a job that already has some goes on.
+        let problem = too_long()?;
         Some(Problem::setting(problem.field, problem.message))
     }
 

@@ -1,14 +1,19 @@
 //! The Job's CRD. Its CEL rules refuse at once what [`JobSpec::problems`](super::JobSpec::problems) would fail later.
+//!
+//! The API server refuses a CRD if any rule could cost over 10 million steps in the largest job that the schema allows.
+//! A rule about a task's policies counts once for every task, so those rules are kept short.
 
 use kube::CustomResourceExt;
 
 use super::validate::fix;
-use super::{Action, Job, plugins};
+use super::{Action, GoDuration, Job, plugins};
 use crate::common::MAX_REPLICAS;
-use crate::common::crd::{CustomResourceDefinition, ValidationRule, add_rules, finish, rule};
+use crate::common::crd::{CustomResourceDefinition, ValidationRule, add_rules, finish, rule, schema_at};
 use crate::common::names::MAX_NAME_LENGTH;
 
 const FIXED: &str = "cannot be changed: delete the job and create it again";
+/// The most tasks whose names the CRD compares. The cost is quadratic, so a longer list is left to the validator.
+const MAX_COMPARED_TASKS: usize = 32;
 
 /// The CRD of `jobs.batch.volcano.sh`.
 pub fn crd() -> CustomResourceDefinition {
@@ -20,6 +25,14 @@ pub fn crd() -> CustomResourceDefinition {
     for policies in ["spec.policies", "spec.tasks.*.policies"] {
         add_rules(&mut crd, policies, policy_list_rules());
         add_rules(&mut crd, &format!("{policies}.*"), policy_rules());
+    }
+    // This rule is quadratic, so for a task's policies it is left to the validator.
+    let distinct = "self.all(p, !has(p.exitCode) || self.exists_one(q, has(q.exitCode) && q.exitCode == p.exitCode))";
+    add_rules(&mut crd, "spec.policies", [rule(distinct, fix::REPEATED_CODE)]);
+    if let Some(timeout) = schema_at(&mut crd, "spec.tasks.*.policies.*.timeout") {
+        // The type's own rule matches a pattern, which costs too much here. A failed conversion refuses the value too.
+        let converts = rule("duration(self) == duration(self)", format!("use {}", GoDuration::CHOICES));
+        timeout.x_kubernetes_validations = Some(vec![converts]);
     }
     for topology in ["spec.networkTopology", "spec.tasks.*.partitionPolicy.networkTopology"] {
         let tier = "!has(self.highestTierAllowed) || self.?highestTierName.orValue('') == ''";
@@ -91,13 +104,15 @@ fn spec_rules() -> Vec<ValidationRule> {
 
 fn task_list_rules() -> [ValidationRule; 5] {
     let unchanged = |of: &str| format!("self.map(t, {of}) == oldSelf.map(t, {of})");
+    // The cost estimate ignores a check of the list's size, but it does see the length of a literal list.
+    let positions: Vec<_> = (0..MAX_COMPARED_TASKS).collect();
+    let distinct_names = format!(
+        "size(self) > {MAX_COMPARED_TASKS} || {positions:?}.all(i, i >= size(self) || !has(self[i].name) \
+         || self.exists_one(t, has(t.name) && t.name == self[i].name))"
+    );
     [
         rule(format!("self.map(t, t.replicas).sum() <= {MAX_REPLICAS}"), fix::replicas()),
-        // This is quadratic, and would slow every write of a long list. That is left to the validator.
-        rule(
-            "size(self) > 32 || self.all(t, !has(t.name) || self.exists_one(u, has(u.name) && u.name == t.name))",
-            fix::TASK_NAMES,
-        ),
+        rule(distinct_names, fix::TASK_NAMES),
         rule(
             "self.all(t, !has(t.name) || !has(t.dependsOn) || !has(t.dependsOn.name) || !(t.name in t.dependsOn.name))",
             fix::CYCLE,
@@ -133,19 +148,13 @@ fn volume_list_rules() -> [ValidationRule; 3] {
     ]
 }
 
-fn policy_list_rules() -> [ValidationRule; 3] {
-    let names = |event: &str| format!("(has(p.event) && p.event == {event} || has(p.events) && {event} in p.events)");
-    let events =
-        "['*', 'PodPending', 'PodFailed', 'PodEvicted', 'TaskCompleted', 'TaskFailed', 'Unknown', 'JobUpdated']";
-    let only_any = "(!has(p.event) || p.event == '*') && (!has(p.events) || p.events.all(e, e == '*'))";
-    [
-        rule(format!("{events}.all(e, size(self.filter(p, {})) <= 1)", names("e")), fix::REPEATED_EVENT),
-        rule(format!("!self.exists(p, {}) || self.all(p, {only_any})", names("'*'")), fix::ANY_ALONE),
-        rule(
-            "self.all(p, !has(p.exitCode) || self.exists_one(q, has(q.exitCode) && q.exitCode == p.exitCode))",
-            fix::REPEATED_CODE,
-        ),
-    ]
+fn policy_list_rules() -> impl Iterator<Item = ValidationRule> {
+    let names = |event: &str| format!("has(p.event) && p.event == '{event}' || has(p.events) && '{event}' in p.events");
+    let events = ["*", "PodPending", "PodFailed", "PodEvicted", "TaskCompleted", "TaskFailed", "Unknown", "JobUpdated"];
+    let named_once = |event| rule(format!("size(self.filter(p, {})) <= 1", names(event)), fix::REPEATED_EVENT);
+    let only_any = "(!has(p.event) || p.event == '*') && (!has(p.events) || sets.contains(['*'], p.events))";
+    let any_alone = rule(format!("!self.exists(p, {}) || self.all(p, {only_any})", names("*")), fix::ANY_ALONE);
+    events.map(named_once).into_iter().chain([any_alone])
 }
 
 fn policy_rules() -> [ValidationRule; 4] {
@@ -156,7 +165,7 @@ fn policy_rules() -> [ValidationRule; 4] {
         rule(
             format!(
                 "!(has(self.event) && self.event in {internal} || \
-                 has(self.events) && self.events.exists(e, e in {internal}))"
+                 has(self.events) && sets.intersects(self.events, {internal}))"
             ),
             fix::EVENTS,
         ),

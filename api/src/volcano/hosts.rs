@@ -47,6 +47,14 @@ impl<'a> Hosts<'a> {
         names::indexed_bytes(self.distinct(), self.host(0).len() + padding)
     }
 
+    /// The same for a list that has a name for every replica, even if the template gives them all the same one.
+    pub(super) fn replica_list_bytes(&self, padding: usize) -> usize {
+        if self.fixed_name().is_some() {
+            return self.list_bytes(padding).saturating_mul(self.task.replicas as usize);
+        }
+        self.list_bytes(padding)
+    }
+
     fn distinct(&self) -> u32 {
         if self.fixed_name().is_some() { self.task.replicas.min(1) } else { self.task.replicas }
     }

@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 use std::num::NonZeroU16;
 
-/// The plugins that there are.
+/// The most warnings about one plugin's arguments. Each warning becomes an event.
+const MAX_WARNINGS: usize = 5;
+/// The names that `spec.plugins` may have.
 pub(super) const NAMES: [&str; 8] = ["env", "svc", "ssh", "pytorch", "tensorflow", "mpi", "ray", "hcclrank"];
 /// The plugins that bring `svc` with them.
 pub(super) const FRAMEWORKS: [&str; 4] = ["pytorch", "tensorflow", "mpi", "ray"];
@@ -38,7 +40,7 @@ impl Plugins {
         let has_framework = FRAMEWORKS.iter().any(|&name| listed.contains_key(name));
         Self {
             env: reader.read("env"),
-            svc: reader.read("svc").or_else(|| has_framework.then(Svc::default)),
+            svc: reader.read("svc").map(|SvcArguments(svc, _)| svc).or_else(|| has_framework.then(Svc::default)),
             ssh: reader.read("ssh").or_else(|| listed.contains_key("mpi").then(Ssh::default)),
             pytorch: reader.read("pytorch"),
             tensorflow: reader.read("tensorflow"),
@@ -89,6 +91,11 @@ arguments! {
         "publish-not-ready-addresses" => publish_not_ready_addresses: bool = false,
         "disable-network-policy" => disable_network_policy: bool = false,
     }
+    /// The arguments of `svc` that [`Svc`] does not hold.
+    #[non_exhaustive]
+    SvcOptions {
+        "inject-hosts-env" => inject_hosts_env: bool = true,
+    }
     /// The arguments of `ssh`.
     Ssh {
         "ssh-key-file-path" => directory: String = Self::ROOT_DIRECTORY.into(),
@@ -133,6 +140,24 @@ arguments! {
     HcclRank {
         "master" => master: String = "master".into(),
         "worker" => worker: String = "worker".into(),
+    }
+}
+
+impl SvcOptions {
+    /// Reads these arguments from `spec.plugins`. [`Plugins::warnings`] covers what is wrong with them.
+    pub fn parse(listed: &BTreeMap<String, Vec<String>>) -> Self {
+        let SvcArguments(_, options) = Reader { listed, warnings: Vec::new() }.read("svc").unwrap_or_default();
+        options
+    }
+}
+
+/// All the arguments of `svc`, which are read together.
+#[derive(Default)]
+struct SvcArguments(Svc, SvcOptions);
+
+impl Arguments for SvcArguments {
+    fn setting(&mut self, flag: &str) -> Option<&mut dyn Setting> {
+        self.0.setting(flag).or(self.1.setting(flag))
     }
 }
 
@@ -203,18 +228,29 @@ struct Reader<'a> {
 }
 
 impl Reader<'_> {
-    /// Reads flags as Go does: `-k=v`, `--k=v`, `-k` and `v`, or a bare boolean, up to the first that is none of these.
+    /// Reads flags in Go's forms: `-k=v`, `--k=v`, `-k` followed by `v`, or a bare boolean. Go stops at an unknown
+    /// flag, but this goes on, so that a flag of a newer Volcano does not switch off the ones after it.
+    ///
     /// No warning quotes a value, which may be a private key.
     fn read<A: Arguments>(&mut self, plugin: &str) -> Option<A> {
-        let mut items = self.listed.get(plugin)?.iter().map(String::as_str).enumerate();
+        let mut items = self.listed.get(plugin)?.iter().map(String::as_str).enumerate().peekable();
         let mut arguments = A::default();
+        let most_warnings = self.warnings.len() + MAX_WARNINGS;
         while let Some((position, item)) = items.next() {
-            let mut warn = |what: &str| self.warnings.push(format!("spec.plugins.{plugin}[{position}]: {what}"));
+            let mut warn = |what: &str| {
+                if self.warnings.len() < most_warnings {
+                    self.warnings.push(format!("spec.plugins.{plugin}[{position}]: {what}"));
+                }
+            };
             let flag = item.strip_prefix("--").or_else(|| item.strip_prefix('-')).unwrap_or_default();
             let (name, attached) = flag.split_once('=').map_or((flag, None), |(name, value)| (name, Some(value)));
             let Some(setting) = arguments.setting(name) else {
-                warn("this is not one of the plugin's flags, so it and the arguments after it are ignored");
-                break;
+                warn("this is not one of the plugin's flags, so it is ignored");
+                if attached.is_none() {
+                    // The next argument is this flag's value, unless it is a flag itself.
+                    items.next_if(|(_, next)| !next.starts_with('-'));
+                }
+                continue;
             };
             let value = attached.or(setting.bare()).or_else(|| items.next().map(|(_, value)| value));
             if let Err(expected) = value.ok_or("a value").and_then(|value| setting.set(value)) {
@@ -242,10 +278,16 @@ mod tests {
     }
 
     #[test]
-    fn an_unknown_flag_ends_the_reading_with_a_warning() {
-        let plugins = parse("mpi", &["--master=m", "--prot=1", "--worker=w"]);
-        assert_eq!(plugins.mpi, Some(Mpi { master: "m".to_owned(), ..Mpi::default() }));
-        assert!(plugins.warnings[0].starts_with("spec.plugins.mpi[1]: this is not one of"), "{:?}", plugins.warnings);
+    fn an_unknown_flag_gives_a_warning_and_the_flags_after_it_still_count() {
+        for unknown in [&["--prot=1"][..], &["--prot", "1"], &["--prot"], &["prot"]] {
+            let plugins = parse("mpi", &[&["--master=m"], unknown, &["--worker=w"]].concat());
+            assert_eq!(plugins.mpi, Some(Mpi { master: "m".to_owned(), worker: "w".to_owned(), ..Mpi::default() }));
+            assert_eq!(
+                plugins.warnings,
+                ["spec.plugins.mpi[1]: this is not one of the plugin's flags, so it is ignored"]
+            );
+        }
+        assert_eq!(parse("mpi", &["--prot=1"; 100]).warnings.len(), MAX_WARNINGS);
     }
 
     #[test]

@@ -12,6 +12,8 @@ use crate::common::{Lenient, PodTemplate, RunPolicy, schema};
 const DEFAULT_MAX_RETRY: u32 = 3;
 /// The Queue of a job that names none.
 const DEFAULT_QUEUE: &str = "default";
+/// The most tasks that a job may have. The API server's estimate of what the CRD's rules cost needs a bound.
+const MAX_TASKS: u32 = 2048;
 const DNS_LABEL: &str = "^[a-z0-9]([-a-z0-9]*[a-z0-9])?$";
 const DNS_SUBDOMAIN: &str = "^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$";
 
@@ -73,7 +75,7 @@ pub struct JobSpec {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub network_topology: Option<NetworkTopology>,
     /// The job's tasks.
-    #[schemars(length(min = 1, max = 256))]
+    #[schemars(length(min = 1, max = MAX_TASKS))]
     pub tasks: Vec<Task>,
     /// The limits and recovery settings that Trainyard's other kinds have.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -91,6 +93,15 @@ impl JobSpec {
     /// The position of the task of this name.
     pub fn position(&self, name: &str) -> Option<usize> {
         self.tasks.iter().position(|task| task.name == name)
+    }
+
+    /// The position of every task by its name, for looking up many. Of two tasks with one name, the first counts.
+    pub fn positions(&self) -> BTreeMap<&str, usize> {
+        let mut positions = BTreeMap::new();
+        for (position, task) in self.tasks.iter().enumerate() {
+            positions.entry(task.name.as_str()).or_insert(position);
+        }
+        positions
     }
 
     /// The task of this name.

@@ -1,10 +1,10 @@
 //! What Volcano's webhook refuses, and what it lets through only to fail later.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
 
-use super::plugins::{self, Plugins};
+use super::plugins::{self, Plugins, SvcOptions};
 use super::{Event, GoDuration, Hosts, JobSpec, LifecyclePolicy, NetworkTopology, Task, TopologyPolicy};
 use crate::common::{MAX_REPLICAS, MAX_VARIABLE_BYTES, Problem, Quantity, names};
 
@@ -12,6 +12,10 @@ use crate::common::{MAX_REPLICAS, MAX_VARIABLE_BYTES, Problem, Quantity, names};
 const MAX_HOST_LIST_BYTES: usize = MAX_VARIABLE_BYTES - 256;
 /// The svc plugin's ConfigMap holds each list twice, in 1 MiB.
 const MAX_ALL_LISTS_BYTES: usize = 500_000;
+/// The API server takes no larger request.
+const MAX_POD_BYTES: usize = 3 << 20;
+/// The JSON of a variable that refers to a ConfigMap, without its name, the key and the job's name.
+const VARIABLE_JSON_BYTES: usize = 70;
 
 /// What to tell the user. The CRD's rules say the same.
 pub(super) mod fix {
@@ -149,22 +153,15 @@ impl Found {
     }
 
     fn dependencies(&mut self, spec: &JobSpec) {
+        let positions = spec.positions();
         for (position, task) in spec.tasks.iter().enumerate() {
-            let unknown = task.dependencies().iter().find(|name| spec.task(name).is_none());
+            let unknown = task.dependencies().iter().find(|name| !positions.contains_key(name.as_str()));
             self.add(unknown.map(|name| {
                 let fix = format!("there is no task {name:?}: name one of the job's tasks");
                 Problem::shape(format!("spec.tasks[{position}].dependsOn.name"), fix)
             }));
         }
-        // Takes away the tasks that wait for none of the rest, until only those in or behind a circle are left.
-        let mut waiting: Vec<&Task> = spec.tasks.iter().collect();
-        loop {
-            let (count, names) = (waiting.len(), waiting.iter().map(|task| &task.name).collect::<BTreeSet<_>>());
-            waiting.retain(|task| task.dependencies().iter().any(|name| names.contains(name)));
-            if waiting.len() == count {
-                break self.shape(count > 0, "spec.tasks", fix::CYCLE);
-            }
-        }
+        self.shape(has_cycle(&spec.tasks, &positions), "spec.tasks", fix::CYCLE);
     }
 
     fn volumes(&mut self, spec: &JobSpec) {
@@ -202,17 +199,54 @@ impl Found {
     }
 
     fn host_lists(&mut self, job: &str, spec: &JobSpec, plugins: &Plugins) {
-        let lists = || spec.tasks.iter().map(|task| Hosts::new(job, task).list_bytes(",".len()));
+        let has_variables = SvcOptions::parse(&spec.plugins).inject_hosts_env;
+        let list_bytes = |task| Hosts::new(job, task).list_bytes(",".len());
+        let is_in_variable =
+            |task: &&Task| has_variables || plugins.mpi.as_ref().is_some_and(|mpi| mpi.worker == task.name);
         let tf_config = plugins.tensorflow.iter().flat_map(|tensorflow| {
             let members = spec.tasks.iter().filter(|task| tensorflow.role_of(&task.name).is_some());
-            members.map(|task| Hosts::new(job, task).list_bytes(format!("\":{}\",", tensorflow.port).len()))
+            members.map(|task| Hosts::new(job, task).replica_list_bytes(format!("\":{}\",", tensorflow.port).len()))
         });
-        let longest = lists().fold(tf_config.fold(0, usize::saturating_add), usize::max);
-        let too_long = longest > MAX_HOST_LIST_BYTES || lists().fold(0, usize::saturating_add) > MAX_ALL_LISTS_BYTES;
+        let tf_config = tf_config.fold(0, usize::saturating_add);
+        let longest = spec.tasks.iter().filter(is_in_variable).map(list_bytes).fold(tf_config, usize::max);
+        let total = spec.tasks.iter().map(list_bytes).fold(0, usize::saturating_add);
         let fix = "the plugins' lists of hosts would not fit a variable (128 KiB) or a ConfigMap (1 MiB): shorten the \
                    job's name, or use fewer replicas";
-        self.shape(too_long, "spec.tasks", fix);
+        self.shape(longest > MAX_HOST_LIST_BYTES || total > MAX_ALL_LISTS_BYTES, "spec.tasks", fix);
+
+        let fix = "the svc plugin's two variables for each task, in every container, would not fit a pod: give it \
+                   --inject-hosts-env=false, and read the hosts from /etc/volcano";
+        self.shape(has_variables && host_variable_bytes(job, spec) > MAX_POD_BYTES, "spec.plugins", fix);
     }
+}
+
+/// About how much JSON the svc plugin's variables add to the pod that has the most containers.
+fn host_variable_bytes(job: &str, spec: &JobSpec) -> usize {
+    let pair = |task: &Task| 2 * (VARIABLE_JSON_BYTES + job.len() + 2 * ("VC__NUM".len() + task.name.len()));
+    let containers = |task: &Task| task.template.containers().len() + task.template.init_containers().len();
+    spec.tasks.iter().map(pair).sum::<usize>().saturating_mul(spec.tasks.iter().map(containers).max().unwrap_or(0))
+}
+
+/// Starts each task whose dependencies have all started. A task that never starts is in a cycle, or waits for one.
+fn has_cycle(tasks: &[Task], positions: &BTreeMap<&str, usize>) -> bool {
+    let mut waits_for = vec![0_usize; tasks.len()];
+    let mut dependents = vec![Vec::new(); tasks.len()];
+    for (position, task) in tasks.iter().enumerate() {
+        for &dependency in task.dependencies().iter().filter_map(|name| positions.get(name.as_str())) {
+            waits_for[position] += 1;
+            dependents[dependency].push(position);
+        }
+    }
+    let mut ready: Vec<usize> = (0..tasks.len()).filter(|&position| waits_for[position] == 0).collect();
+    while let Some(started) = ready.pop() {
+        for &dependent in &dependents[started] {
+            waits_for[dependent] -= 1;
+            if waits_for[dependent] == 0 {
+                ready.push(dependent);
+            }
+        }
+    }
+    waits_for.iter().any(|&count| count > 0)
 }
 
 fn repeats<T: Ord>(items: impl IntoIterator<Item = T>) -> bool {

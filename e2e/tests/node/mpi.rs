@@ -29,9 +29,10 @@ fn open_mpi_5_spreads_its_ranks_and_idle_workers_are_then_stopped() {
 }
 
 #[test]
-fn open_mpi_4_spreads_its_ranks() {
+fn open_mpi_4_spreads_its_ranks_even_with_a_dot_in_the_jobs_name() {
     let Some(trial) = Trial::start(&[OPEN_MPI_4, KUBECTL_DELIVERY]) else { return };
     let job = trial.apply_edited_example("mpi/job.yaml", |job| {
+        job["metadata"]["name"] = "v4.1".into();
         let mpirun = "mpirun --allow-run-as-root --bind-to none python3 /example/train.py";
         for (role, script) in [("Launcher", mpirun), ("Worker", "touch /tmp/ready; sleep infinity")] {
             let pod = &mut job["spec"]["mpiReplicaSpecs"][role]["template"]["spec"];
@@ -40,20 +41,21 @@ fn open_mpi_4_spreads_its_ranks() {
         }
     });
     job.wait_condition("Succeeded");
-    assert_ranks_spread(&trial, "mpi-launcher", "Open MPI v4.", &WORKERS);
+    assert_ranks_spread(&trial, "v4.1-launcher", "Open MPI v4.", &["v4.1-worker-0", "v4.1-worker-1"]);
 }
 
 #[test]
-fn a_sidecar_listed_first_does_not_catch_the_exec() {
+fn neither_a_sidecar_listed_first_nor_a_dot_in_the_jobs_name_misleads_the_exec() {
     let Some(trial) = Trial::start(&[FRAMEWORKS, KUBECTL_DELIVERY]) else { return };
     let job = trial.apply_edited_example("mpi/job.yaml", |job| {
+        job["metadata"]["name"] = "v5.0".into();
         job["spec"]["mainContainer"] = "mpi".into();
         let containers = &mut job["spec"]["mpiReplicaSpecs"]["Worker"]["template"]["spec"]["containers"];
         let without_mpi = json!({"name": "proxy", "image": Image::BASE.name()});
         containers.as_array_mut().unwrap().insert(0, without_mpi);
     });
     job.wait_condition("Succeeded");
-    assert_ranks_spread(&trial, "mpi-launcher", "Open MPI v5.", &WORKERS);
+    assert_ranks_spread(&trial, "v5.0-launcher", "Open MPI v5.", &["v5.0-worker-0", "v5.0-worker-1"]);
 }
 
 #[test]

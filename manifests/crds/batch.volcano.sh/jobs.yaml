@@ -164,7 +164,7 @@ spec:
                   - message: >-
                       use the events PodFailed, PodEvicted, PodPending, TaskCompleted, TaskFailed,
                       Unknown or *
-                    rule: "!(has(self.event) && self.event in ['PodRunning', 'OutOfSync', 'CommandIssued'] || has(self.events) && self.events.exists(e, e in ['PodRunning', 'OutOfSync', 'CommandIssued']))"
+                    rule: "!(has(self.event) && self.event in ['PodRunning', 'OutOfSync', 'CommandIssued'] || has(self.events) && sets.intersects(self.events, ['PodRunning', 'OutOfSync', 'CommandIssued']))"
                   - fieldPath: .exitCode
                     message: "0 is not a failure: use another code, or the event TaskCompleted"
                     rule: "!has(self.exitCode) || self.exitCode != 0"
@@ -180,9 +180,39 @@ spec:
                 type: array
                 x-kubernetes-validations:
                 - message: name each event in one policy only
-                  rule: "['*', 'PodPending', 'PodFailed', 'PodEvicted', 'TaskCompleted', 'TaskFailed', 'Unknown', 'JobUpdated'].all(e, size(self.filter(p, (has(p.event) && p.event == e || has(p.events) && e in p.events))) <= 1)"
+                  rule: >-
+                    size(self.filter(p, has(p.event) && p.event == '*' || has(p.events) && '*' in
+                    p.events)) <= 1
+                - message: name each event in one policy only
+                  rule: >-
+                    size(self.filter(p, has(p.event) && p.event == 'PodPending' || has(p.events) &&
+                    'PodPending' in p.events)) <= 1
+                - message: name each event in one policy only
+                  rule: >-
+                    size(self.filter(p, has(p.event) && p.event == 'PodFailed' || has(p.events) &&
+                    'PodFailed' in p.events)) <= 1
+                - message: name each event in one policy only
+                  rule: >-
+                    size(self.filter(p, has(p.event) && p.event == 'PodEvicted' || has(p.events) &&
+                    'PodEvicted' in p.events)) <= 1
+                - message: name each event in one policy only
+                  rule: >-
+                    size(self.filter(p, has(p.event) && p.event == 'TaskCompleted' || has(p.events)
+                    && 'TaskCompleted' in p.events)) <= 1
+                - message: name each event in one policy only
+                  rule: >-
+                    size(self.filter(p, has(p.event) && p.event == 'TaskFailed' || has(p.events) &&
+                    'TaskFailed' in p.events)) <= 1
+                - message: name each event in one policy only
+                  rule: >-
+                    size(self.filter(p, has(p.event) && p.event == 'Unknown' || has(p.events) &&
+                    'Unknown' in p.events)) <= 1
+                - message: name each event in one policy only
+                  rule: >-
+                    size(self.filter(p, has(p.event) && p.event == 'JobUpdated' || has(p.events) &&
+                    'JobUpdated' in p.events)) <= 1
                 - message: "* covers every event: name no other beside it"
-                  rule: "!self.exists(p, (has(p.event) && p.event == '*' || has(p.events) && '*' in p.events)) || self.all(p, (!has(p.event) || p.event == '*') && (!has(p.events) || p.events.all(e, e == '*')))"
+                  rule: "!self.exists(p, has(p.event) && p.event == '*' || has(p.events) && '*' in p.events) || self.all(p, (!has(p.event) || p.event == '*') && (!has(p.events) || sets.contains(['*'], p.events)))"
                 - message: name each exitCode in one policy only
                   rule: >-
                     self.all(p, !has(p.exitCode) || self.exists_one(q, has(q.exitCode) &&
@@ -259,8 +289,9 @@ spec:
                         x-kubernetes-validations:
                         - message: use a number and a unit, such as 90s, 30m or 1h30m
                           rule: >-
-                            self.matches('^(0|( *[0-9]+([.][0-9]+)?
-                            *(nanos|millis|[num]?s(ec)?|µs|sec(ond)?s?|m|min(ute)?s?|h|h(ou)?rs?|d|days?|w|w(ee)?ks?|M|months?|y|y(ea)?rs?) *)+)$')
+                            self.matches('^(0|( *[0-9]{1,19}([.][0-9]+)?
+                            *(nanos|millis|[num]?s(ec)?|µs|sec(ond)?s?|m|min(ute)?s?|h|h(ou)?rs?|d|days?|w|w(ee)?ks?|M|months?|y|y(ea)?rs?)
+                            *)+)$')
                       restart:
                         description: "What restarts when a replica fails: that Replica (the default), or the whole Job as a new attempt."
                         enum:
@@ -276,8 +307,9 @@ spec:
                         x-kubernetes-validations:
                         - message: use a number and a unit, such as 90s, 30m or 1h30m
                           rule: >-
-                            self.matches('^(0|( *[0-9]+([.][0-9]+)?
-                            *(nanos|millis|[num]?s(ec)?|µs|sec(ond)?s?|m|min(ute)?s?|h|h(ou)?rs?|d|days?|w|w(ee)?ks?|M|months?|y|y(ea)?rs?) *)+)$')
+                            self.matches('^(0|( *[0-9]{1,19}([.][0-9]+)?
+                            *(nanos|millis|[num]?s(ec)?|µs|sec(ond)?s?|m|min(ute)?s?|h|h(ou)?rs?|d|days?|w|w(ee)?ks?|M|months?|y|y(ea)?rs?)
+                            *)+)$')
                     type: object
                   schedulingPolicy:
                     description: Settings for a gang scheduler.
@@ -480,7 +512,7 @@ spec:
                             type: string
                             x-kubernetes-validations:
                             - message: use a number and a unit up to h, such as 90s, 30m or 1h30m
-                              rule: self.matches('^[-+]?(0|(([0-9]+[.]?[0-9]*|[.][0-9]+)([nuµμm]?s|m|h))+)$')
+                              rule: duration(self) == duration(self)
                         type: object
                         x-kubernetes-validations:
                         - message: give either events or an exitCode
@@ -490,7 +522,7 @@ spec:
                         - message: >-
                             use the events PodFailed, PodEvicted, PodPending, TaskCompleted, TaskFailed,
                             Unknown or *
-                          rule: "!(has(self.event) && self.event in ['PodRunning', 'OutOfSync', 'CommandIssued'] || has(self.events) && self.events.exists(e, e in ['PodRunning', 'OutOfSync', 'CommandIssued']))"
+                          rule: "!(has(self.event) && self.event in ['PodRunning', 'OutOfSync', 'CommandIssued'] || has(self.events) && sets.intersects(self.events, ['PodRunning', 'OutOfSync', 'CommandIssued']))"
                         - fieldPath: .exitCode
                           message: "0 is not a failure: use another code, or the event TaskCompleted"
                           rule: "!has(self.exitCode) || self.exitCode != 0"
@@ -506,13 +538,39 @@ spec:
                       type: array
                       x-kubernetes-validations:
                       - message: name each event in one policy only
-                        rule: "['*', 'PodPending', 'PodFailed', 'PodEvicted', 'TaskCompleted', 'TaskFailed', 'Unknown', 'JobUpdated'].all(e, size(self.filter(p, (has(p.event) && p.event == e || has(p.events) && e in p.events))) <= 1)"
-                      - message: "* covers every event: name no other beside it"
-                        rule: "!self.exists(p, (has(p.event) && p.event == '*' || has(p.events) && '*' in p.events)) || self.all(p, (!has(p.event) || p.event == '*') && (!has(p.events) || p.events.all(e, e == '*')))"
-                      - message: name each exitCode in one policy only
                         rule: >-
-                          self.all(p, !has(p.exitCode) || self.exists_one(q, has(q.exitCode) &&
-                          q.exitCode == p.exitCode))
+                          size(self.filter(p, has(p.event) && p.event == '*' || has(p.events) && '*' in
+                          p.events)) <= 1
+                      - message: name each event in one policy only
+                        rule: >-
+                          size(self.filter(p, has(p.event) && p.event == 'PodPending' || has(p.events) &&
+                          'PodPending' in p.events)) <= 1
+                      - message: name each event in one policy only
+                        rule: >-
+                          size(self.filter(p, has(p.event) && p.event == 'PodFailed' || has(p.events) &&
+                          'PodFailed' in p.events)) <= 1
+                      - message: name each event in one policy only
+                        rule: >-
+                          size(self.filter(p, has(p.event) && p.event == 'PodEvicted' || has(p.events) &&
+                          'PodEvicted' in p.events)) <= 1
+                      - message: name each event in one policy only
+                        rule: >-
+                          size(self.filter(p, has(p.event) && p.event == 'TaskCompleted' || has(p.events)
+                          && 'TaskCompleted' in p.events)) <= 1
+                      - message: name each event in one policy only
+                        rule: >-
+                          size(self.filter(p, has(p.event) && p.event == 'TaskFailed' || has(p.events) &&
+                          'TaskFailed' in p.events)) <= 1
+                      - message: name each event in one policy only
+                        rule: >-
+                          size(self.filter(p, has(p.event) && p.event == 'Unknown' || has(p.events) &&
+                          'Unknown' in p.events)) <= 1
+                      - message: name each event in one policy only
+                        rule: >-
+                          size(self.filter(p, has(p.event) && p.event == 'JobUpdated' || has(p.events) &&
+                          'JobUpdated' in p.events)) <= 1
+                      - message: "* covers every event: name no other beside it"
+                        rule: "!self.exists(p, has(p.event) && p.event == '*' || has(p.events) && '*' in p.events) || self.all(p, (!has(p.event) || p.event == '*') && (!has(p.events) || sets.contains(['*'], p.events)))"
                     replicas:
                       default: 0
                       description: The number of pods.
@@ -996,7 +1054,7 @@ spec:
                   - fieldPath: .minAvailable
                     message: use minPartitions times partitionSize, or leave it out
                     rule: "!has(self.partitionPolicy) || self.partitionPolicy.minPartitions == 0 || !has(self.minAvailable) || self.minAvailable == self.partitionPolicy.minPartitions * self.partitionPolicy.partitionSize"
-                maxItems: 256
+                maxItems: 2048
                 minItems: 1
                 type: array
                 x-kubernetes-validations:
@@ -1004,8 +1062,10 @@ spec:
                   rule: self.map(t, t.replicas).sum() <= 10000
                 - message: give each task a name of its own
                   rule: >-
-                    size(self) > 32 || self.all(t, !has(t.name) || self.exists_one(u, has(u.name)
-                    && u.name == t.name))
+                    size(self) > 32 || [0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16,
+                    17, 18, 19, 20, 21, 22, 23, 24, 25, 26, 27, 28, 29, 30, 31].all(i, i >= size(self)
+                    || !has(self[i].name) || self.exists_one(t, has(t.name) && t.name ==
+                    self[i].name))
                 - message: "dependsOn goes in a circle: remove one of the dependencies"
                   rule: >-
                     self.all(t, !has(t.name) || !has(t.dependsOn) || !has(t.dependsOn.name) ||

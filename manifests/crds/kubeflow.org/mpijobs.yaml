@@ -607,8 +607,9 @@ spec:
                         x-kubernetes-validations:
                         - message: use a number and a unit, such as 90s, 30m or 1h30m
                           rule: >-
-                            self.matches('^(0|( *[0-9]+([.][0-9]+)?
-                            *(nanos|millis|[num]?s(ec)?|µs|sec(ond)?s?|m|min(ute)?s?|h|h(ou)?rs?|d|days?|w|w(ee)?ks?|M|months?|y|y(ea)?rs?) *)+)$')
+                            self.matches('^(0|( *[0-9]{1,19}([.][0-9]+)?
+                            *(nanos|millis|[num]?s(ec)?|µs|sec(ond)?s?|m|min(ute)?s?|h|h(ou)?rs?|d|days?|w|w(ee)?ks?|M|months?|y|y(ea)?rs?)
+                            *)+)$')
                       restart:
                         description: "What restarts when a replica fails: that Replica (the default), or the whole Job as a new attempt."
                         enum:
@@ -624,8 +625,9 @@ spec:
                         x-kubernetes-validations:
                         - message: use a number and a unit, such as 90s, 30m or 1h30m
                           rule: >-
-                            self.matches('^(0|( *[0-9]+([.][0-9]+)?
-                            *(nanos|millis|[num]?s(ec)?|µs|sec(ond)?s?|m|min(ute)?s?|h|h(ou)?rs?|d|days?|w|w(ee)?ks?|M|months?|y|y(ea)?rs?) *)+)$')
+                            self.matches('^(0|( *[0-9]{1,19}([.][0-9]+)?
+                            *(nanos|millis|[num]?s(ec)?|µs|sec(ond)?s?|m|min(ute)?s?|h|h(ou)?rs?|d|days?|w|w(ee)?ks?|M|months?|y|y(ea)?rs?)
+                            *)+)$')
                     type: object
                   schedulingPolicy:
                     description: Settings for a gang scheduler.
@@ -1013,9 +1015,6 @@ spec:
         - message: add spec.mpiReplicaSpecs
           optionalOldSelf: true
           rule: oldSelf.hasValue() || (has(self.spec))
-        - message: "metadata.name names hosts: use no dots"
-          optionalOldSelf: true
-          rule: oldSelf.hasValue() || (self.metadata.name.matches('^[a-z0-9][-a-z0-9]*$'))
         - message: "spec.mainContainer: name one of the containers in the Worker template, or leave it out"
           optionalOldSelf: true
           rule: >-

@@ -175,7 +175,8 @@ fn program() -> &'static str {
 }
 
 fn duration(text: &str) -> Result<Duration, String> {
-    humantime::parse_duration(text).map_err(|_| format!("use {}", HumanDuration::CHOICES))
+    let parsed = HumanDuration::try_from(text.to_owned());
+    parsed.map(|duration| duration.0).map_err(|_| format!("use {}", HumanDuration::CHOICES))
 }
 
 /// Ends that long from now, if ever.

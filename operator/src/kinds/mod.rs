@@ -1,12 +1,14 @@
 //! The job kinds. Each is data for the engine: a way from its spec to a [`Blueprint`], and from the common status to
 //! its own.
 
+mod container_restarts;
 pub mod dask;
 pub mod gang;
 pub mod kubeflow;
 pub mod run_policy;
 mod settings;
 mod volcano;
+mod yaml;
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use k8s_openapi::jiff::Timestamp;

@@ -1,5 +1,6 @@
 //! The shared `runPolicy` and restart policies, as the engine's limits and rows of its rule table.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use serde_json::Value;
@@ -7,6 +8,7 @@ use trainyard_api::common::{
     CleanPodPolicy, HumanDuration, Lenient, Problem, Recovery, RestartPolicy, RestartScope, RunPolicy, keys,
 };
 
+use super::yaml;
 use crate::engine::blueprint::{
     Action, Charge, Cleanup, Codes, JobMeta, Loss, Policy, Role, RoleId, Rule, Scope, Trigger,
 };
@@ -68,7 +70,9 @@ impl<'a> Run<'a> {
     /// The rows for the whole job, which go before any role's: fatal exit codes and the start timeout.
     pub fn job_rules(&self) -> Vec<Rule> {
         let Some(recovery) = &self.recovery else { return Vec::new() };
-        let fatal = || Codes::OneOf(recovery.fatal_exit_codes.clone());
+        // The engine searches this list for every failed pod, and the schema lets a code be repeated without limit.
+        let codes: BTreeSet<i32> = recovery.fatal_exit_codes.iter().copied().collect();
+        let fatal = || Codes::OneOf(codes.iter().copied().collect());
         let mut rules = Vec::new();
         if !recovery.fatal_exit_codes.is_empty() {
             let triggers = [Trigger::Failed(fatal()), Trigger::Crashed(fatal())];
@@ -127,8 +131,11 @@ pub fn cleanup(policy: CleanPodPolicy) -> Cleanup {
 ///
 /// No schema has checked this text, so anything unknown or out of range is an error, in one line that names the fix.
 pub fn parse_recovery(text: &str) -> Result<Recovery, String> {
-    let Ok(settings @ Value::Object(fields)) = &serde_saphyr::from_str::<Value>(text) else {
-        return Err("write the settings as a YAML map, such as {restart: Job, startTimeout: 30m}".to_owned());
+    let Ok(settings @ Value::Object(fields)) = &yaml::parse::<Value>(text) else {
+        return Err(
+            "write the settings as a YAML map without nested aliases, such as {restart: Job, startTimeout: 30m}"
+                .to_owned(),
+        );
     };
     if let Some(unknown) = fields.keys().find(|key| !RECOVERY_KEYS.contains(&key.as_str())) {
         return Err(format!("{unknown:?} is not a recovery setting: use {}", RECOVERY_KEYS.join(", ")));
@@ -157,6 +164,12 @@ mod tests {
     }
 
     #[test]
+    fn a_plain_alias_is_read() {
+        let recovery = parse_recovery("{startTimeout: &wait 5m, lostNodeTimeout: *wait}").unwrap();
+        assert_eq!(duration(recovery.lost_node_timeout.as_ref()), Some(Duration::from_mins(5)));
+    }
+
+    #[test]
     fn bad_recovery_text_gets_one_line_with_the_fix() {
         for (text, fix) in [
             ("", "a YAML map"),
@@ -168,6 +181,7 @@ mod tests {
             ("fatalExitCodes: 42", "such as [42]"),
             ("fatalExitCodes: [0]", "use 1 to 255"),
             ("startTimeout: 30", "such as 90s"),
+            ("startTimeout: 18446744073709551615s 1000ms", "such as 90s"),
         ] {
             let error = parse_recovery(text).unwrap_err();
             assert!(error.contains(fix) && !error.contains('\n'), "{text}: {error}");

@@ -68,6 +68,7 @@ fn every_kind_checks_its_run_policy() {
         ("{recovery: {disruptionLimit: -1}}", "greater than or equal to 0"),
         ("{recovery: {fatalExitCodes: [0]}}", "greater than or equal to 1"),
         ("{recovery: {startTimeout: '30'}}", "such as 90s"),
+        ("{recovery: {startTimeout: 18446744073709551615s 1000ms}}", "such as 90s"),
         ("{recovery: {lostNodeTimeout: -5m}}", "such as 90s"),
     ];
     assert_both_agree(policies.into_iter().flat_map(|(policy, words)| {
@@ -179,11 +180,10 @@ fn a_name_that_pods_or_services_could_not_have_is_refused_with_what_would_do() {
     ];
     cases.extend(with_workers("10").map(|job| (long(54, job), ACCEPTED)));
     cases.extend(with_workers("11").map(|job| (long(54, job), "at most 53 characters")));
-    cases.extend(with_workers("1").map(|job| (named("a.b", job), "no dots")));
-    cases.extend(with_workers("1").map(|job| {
-        let words = if job["kind"] == "MPIJob" { ACCEPTED } else { "start it with a letter" };
-        (named("1st", job), words)
-    }));
+    // An MPIJob has no Services, so its name need not be a DNS label.
+    let unless_mpi = |job: Value, words| if job["kind"] == "MPIJob" { (job, ACCEPTED) } else { (job, words) };
+    cases.extend(with_workers("1").map(|job| unless_mpi(named("a.b", job), "no dots")));
+    cases.extend(with_workers("1").map(|job| unless_mpi(named("1st", job), "start it with a letter")));
     assert_both_agree(cases);
 }
 

@@ -28,6 +28,8 @@ const REFUSED: &[(&str, &str)] = &[
     ("policies: [{action: AbortJob, exitCode: 1}, {action: RestartJob, exitCode: 1}]", "in one policy only"),
     ("policies: [{action: AbortJob, event: '*'}, {action: RestartJob, event: PodFailed}]", "no other beside it"),
     ("tasks: [{policies: [{action: AbortJob, events: ['*', PodFailed]}]}]", "no other beside it"),
+    ("tasks: [{policies: [{action: AbortJob, event: PodFailed, timeout: 2d}]}]", "such as 90s"),
+    ("tasks: [{policies: [{action: AbortJob, events: [OutOfSync]}]}]", "use the events"),
     ("tasks: [{replicas: 1, minAvailable: 2}]", "at most the task's replicas"),
     ("tasks: [{name: a}, {name: a}]", "a name of its own"),
     ("tasks: [{name: a, dependsOn: {name: [a]}}]", "in a circle"),
@@ -77,10 +79,30 @@ fn the_api_server_and_the_validator_refuse_the_same_specs_in_the_same_words() {
             "{spec}: {said:?}"
         );
     }
-    let most_tasks: Vec<_> = (0..256).map(|task| format!("{{name: task-{task}, replicas: 1}}")).collect();
-    for spec in ACCEPTED.iter().copied().chain([format!("tasks: [{}]", most_tasks.join(", ")).as_str()]) {
+    for spec in ACCEPTED {
         assert_eq!(verdicts(&ns, "j", spec), [None, None], "{spec}");
     }
+}
+
+/// Some launchers write a task for each node, with its own policies. The job is suspended, so that it has no pods.
+#[test]
+fn a_job_of_the_most_tasks_is_accepted_and_gets_a_status_and_can_be_edited() {
+    let ns = namespace();
+    let mut job = manifest(
+        "plugins: {svc: [], env: []}, runPolicy: {suspend: true}, tasks: [{replicas: 1, \
+         policies: [{event: PodEvicted, action: RestartJob}, {event: PodFailed, action: RestartJob, timeout: 1m}]}]",
+    );
+    let mut task = job["spec"]["tasks"][0].take();
+    let named = |number| {
+        task["name"] = json!(format!("trainer-{number}"));
+        task.clone()
+    };
+    job["spec"]["tasks"] = (0..2048).map(named).collect();
+    let job = ns.create(&job);
+    reaches(&job, "Aborted");
+    job.patch(json!([{ "op": "replace", "path": "/spec/tasks/2047/replicas", "value": 2 }]));
+    job.wait_for("/status/minAvailable", 2049);
+    job.delete();
 }
 
 #[test]

@@ -11,7 +11,7 @@ use trainyard_api::dask::{self, DaskJobSpec, Metadata};
 
 use self::parts::DaskParts;
 use super::run_policy::Run;
-use super::{Input, Kind, gang};
+use super::{Input, Kind, container_restarts, gang};
 use crate::engine::blueprint::{
     Action, Blueprint, Charge, Cleanup, Codes, Count, Duty, Labels, Loss, Naming, Need, Quorum, Role, RoleId, Rule,
     Scope, StartAfter, Trigger,
@@ -25,6 +25,9 @@ const SCHEDULER: RoleId = 0;
 const WORKER: RoleId = 1;
 const RUNNER: RoleId = 2;
 const RUNNER_ROLE: &str = "Runner";
+/// The field that holds each role's pod spec, in the order of the roles.
+const POD_SPEC_PATHS: [&str; 3] =
+    ["spec.cluster.spec.scheduler.spec", "spec.cluster.spec.worker.spec", "spec.job.spec"];
 
 /// DaskJob.
 pub static KIND: Kind = Kind {
@@ -57,6 +60,10 @@ fn blueprint(input: &Input<'_>) -> Result<Blueprint, Problem> {
     }
 
     let (parts, exposure) = DaskParts::new(&spec, input);
+    let mut problems = [spec.problems(name), run.problems.clone(), exposure].concat();
+    for (role, path) in roles.iter_mut().zip(POD_SPEC_PATHS) {
+        problems.extend(container_restarts::remove_overrides(role, path));
+    }
     let blueprint = Blueprint {
         resource: KIND.resource,
         job: input.job.clone(),
@@ -67,7 +74,7 @@ fn blueprint(input: &Input<'_>) -> Result<Blueprint, Problem> {
         policy: run.policy(),
         gang: None,
         obstacle: None,
-        problems: spec.problems(name).into_iter().chain(run.problems).chain(exposure).collect(),
+        problems,
         warnings: Vec::new(),
         parts: Box::new(parts),
     };

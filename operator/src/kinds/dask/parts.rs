@@ -11,6 +11,7 @@ use crate::kinds::Input;
 const DEFAULT_DOMAIN: &str = "cluster.local";
 const DEFAULT_PORT: i64 = 8786;
 const PORT_NAME: &str = "tcp-comm";
+const ISTIO_INJECT: &str = "sidecar.istio.io/inject";
 /// Annotations that are a tool's notes on the job itself.
 const NOT_INHERITED: [&str; 3] = ["kopf.zalando.org", "kubectl.kubernetes.io", "trainyard.dev/"];
 
@@ -52,7 +53,10 @@ impl Parts for DaskParts {
             _ => self.runner.clone(),
         };
         let mut wiring = Wiring { labels, annotations, ..Wiring::default() };
-        wiring.labels.insert("sidecar.istio.io/inject".to_owned(), "false".to_owned());
+        // Istio also reads this key as an annotation, which the label would override.
+        if !wiring.labels.contains_key(ISTIO_INJECT) && !wiring.annotations.contains_key(ISTIO_INJECT) {
+            wiring.labels.insert(ISTIO_INJECT.to_owned(), "false".to_owned());
+        }
         if role == WORKER {
             wiring.labels.insert("dask.org/workergroup-name".to_owned(), worker_group(&self.job));
             wiring.env_unless_set(&Containers::Regular, "DASK_WORKER_NAME", worker_naming(&self.job).name(index));

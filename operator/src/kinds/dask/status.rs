@@ -57,7 +57,7 @@ fn advance(stored: DaskJobStatus, report: &Report<'_>) -> DaskJobStatus {
     };
     let runner = status.replica_statuses.get(RUNNER_ROLE);
     let runner_started =
-        runner.is_some_and(|runner| runner.succeeded + runner.failed > 0 || !runner.started_indexes.is_empty());
+        runner.is_some_and(|runner| runner.succeeded > 0 || runner.failed > 0 || !runner.started_indexes.is_empty());
     let has_runner = runner_started || has_pod(RUNNER);
     let has_cluster = has_runner || has_pod(SCHEDULER);
     let stage = match status.phase {

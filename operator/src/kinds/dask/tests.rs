@@ -123,3 +123,23 @@ fn an_external_service_is_kept_inside_unless_the_flag_allows_it() {
     assert_eq!(allowed.problems, []);
     assert_eq!(allowed.parts.service(SCHEDULER, 0)["spec"], service);
 }
+
+#[test]
+fn pods_stay_out_of_the_mesh_unless_their_own_label_or_annotation_says_otherwise() {
+    let mut spec = spec();
+    spec["cluster"]["spec"]["worker"]["metadata"] = json!({"labels": {"sidecar.istio.io/inject": "true"}});
+    spec["job"]["metadata"] = json!({"annotations": {"sidecar.istio.io/inject": "true"}});
+    let parts = build(&spec, &Settings::default()).parts;
+    let label = |role| parts.wiring(role, 0, &JobStatus::default()).labels.remove("sidecar.istio.io/inject");
+    assert_eq!(json!([SCHEDULER, WORKER, RUNNER].map(label)), json!(["false", "true", null]));
+}
+
+#[test]
+fn a_container_may_not_override_the_restart_policy_that_its_role_gets() {
+    let mut spec = spec();
+    spec["cluster"]["spec"]["worker"]["spec"]["containers"][0]["restartPolicy"] = json!("Always");
+    assert_eq!(build(&spec, &Settings::default()).problems, []);
+    spec["runPolicy"] = json!({"recovery": {"restart": "Job"}});
+    let problems = build(&spec, &Settings::default()).problems;
+    assert_eq!(problems[0].field, "spec.cluster.spec.worker.spec.containers[0].restartPolicy");
+}

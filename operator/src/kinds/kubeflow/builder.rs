@@ -1,5 +1,6 @@
 //! From the spec of any Kubeflow kind to its blueprint.
 
+use std::collections::BTreeSet;
 use std::mem;
 
 use serde_json::{Value, json};
@@ -15,7 +16,7 @@ use crate::engine::blueprint::{
     Quorum, Role, RoleId, Roster, Rule, Trigger, Wiring, selector,
 };
 use crate::kinds::run_policy::Run;
-use crate::kinds::{Input, Settings, gang};
+use crate::kinds::{Input, Settings, container_restarts, gang};
 
 /// A blueprint in the making, for a [`Framework`] to adjust.
 pub struct Draft<'a> {
@@ -25,7 +26,7 @@ pub struct Draft<'a> {
     /// How many of the leader's replicas must succeed.
     pub success: Count,
     /// The roles that the job can do without, unless it has recovery.
-    pub expendable: Vec<RoleId>,
+    pub expendable: BTreeSet<RoleId>,
     /// The clean-up if `runPolicy` names none.
     pub cleanup: Cleanup,
     pub obstacle: Option<String>,
@@ -66,7 +67,7 @@ pub fn blueprint<F: Framework>(input: &Input<'_>) -> Result<Blueprint, Problem> 
         layout,
         roles,
         success: Count::All,
-        expendable: Vec::new(),
+        expendable: BTreeSet::new(),
         cleanup: Cleanup::Stop,
         problems,
     };
@@ -75,6 +76,8 @@ pub fn blueprint<F: Framework>(input: &Input<'_>) -> Result<Blueprint, Problem> 
     let table = rule_table(&mut draft, &run, &policies);
     for role in &mut draft.roles {
         role.cleanup = run.cleanup().unwrap_or(draft.cleanup);
+        let path = format!("{}.{}.template.spec", F::Spec::PROFILE.replica_path(), role.name);
+        draft.problems.extend(container_restarts::remove_overrides(role, &path));
     }
     let blueprint = Blueprint {
         resource: F::RESOURCE,
@@ -139,7 +142,7 @@ fn ignored_restart_policy(role: &Role) -> Option<(&'static str, String)> {
 }
 
 fn rule_table(draft: &mut Draft<'_>, run: &Run<'_>, policies: &[RestartPolicy]) -> Vec<Rule> {
-    let expendable = if run.recovers() { &[] } else { draft.expendable.as_slice() };
+    let expendable = if run.recovers() { &BTreeSet::new() } else { &draft.expendable };
     let mut rules = run.job_rules();
     rules.push(Rule::new(draft.layout.leader, Trigger::Succeeded(draft.success), Action::Succeed, "Completed"));
     for (id, (role, &policy)) in draft.roles.iter_mut().zip(policies).enumerate() {

@@ -156,6 +156,11 @@ impl Mpi {
         // Workers have no kubectl with which to start each other's daemons.
         wiring.env_unless_set(main, "OMPI_MCA_plm_rsh_no_tree_spawn", 1);
         wiring.env_unless_set(main, "PRTE_MCA_plm_ssh_no_tree_spawn", 1);
+        if layout.job.contains('.') {
+            // Open MPI would take what follows the dot for a domain, and cut it from the pod's name.
+            wiring.env_unless_set(main, "OMPI_MCA_orte_keep_fqdn_hostnames", 1);
+            wiring.env_unless_set(main, "PRTE_MCA_prte_keep_fqdn_hostnames", 1);
+        }
         if !self.launcher_has_gpus {
             wiring.env(main, "NVIDIA_VISIBLE_DEVICES", "");
             wiring.env(main, "NVIDIA_DRIVER_CAPABILITIES", "");

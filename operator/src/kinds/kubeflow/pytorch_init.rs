@@ -2,7 +2,7 @@
 
 use serde_json::{Map, Value, json};
 
-use crate::kinds::Settings;
+use crate::kinds::{Settings, yaml};
 
 /// What a template gets as its image if no flag names one.
 const DEFAULT_IMAGE: &str = "alpine:3.10";
@@ -35,16 +35,16 @@ pub fn containers(settings: &Settings, master: &str) -> Result<Vec<Value>, Strin
 /// Fills in a YAML list of containers. Of Go's template syntax it knows only `{{ .Name }}`.
 fn from_template(template: &str, values: &[(&str, &str)]) -> Result<Vec<Value>, String> {
     let mut pieces = template.split("{{");
-    let mut yaml = pieces.next().unwrap_or_default().to_owned();
+    let mut filled = pieces.next().unwrap_or_default().to_owned();
     for piece in pieces {
         let (action, rest) = piece.split_once("}}").ok_or("has a {{ without its }}: close it")?;
         let Some((_, value)) = values.iter().find(|(name, _)| *name == action.trim()) else {
             let names: Vec<_> = values.iter().map(|(name, _)| *name).collect();
             return Err(format!("asks for {:?}: use one of {}", action.trim(), names.join(", ")));
         };
-        yaml.extend([*value, rest]);
+        filled.extend([*value, rest]);
     }
-    let containers: Vec<Map<String, Value>> = serde_saphyr::from_str(&yaml).map_err(|error| {
+    let containers: Vec<Map<String, Value>> = yaml::parse(&filled).map_err(|error| {
         format!("must be a YAML list of containers: {}", error.to_string().lines().next().unwrap_or_default())
     })?;
     Ok(containers.into_iter().map(Value::Object).collect())

@@ -39,7 +39,7 @@ impl Framework for TensorFlow {
                 role.duty = Duty::Serve;
             }
             if !is_known(&role.name) || (role.name == WORKER && dynamic) {
-                draft.expendable.push(id);
+                draft.expendable.insert(id);
             }
         }
 

@@ -9,16 +9,17 @@ mod status;
 mod tests;
 mod volumes;
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
-use trainyard_api::common::{JobStatus, MAX_REPLICAS, Problem, RestartPolicy, RunPolicy};
-use trainyard_api::volcano::plugins::Plugins;
+use trainyard_api::common::{JobStatus, MAX_REPLICAS, Problem, RestartPolicy, RunPolicy, Severity};
+use trainyard_api::volcano::plugins::{Plugins, SvcOptions};
 use trainyard_api::volcano::{self as api, Hosts, JobSpec, Task};
 
 use self::plugins::Job;
 use super::gang::{self, PodGroupApi};
 use super::run_policy::Run;
-use super::{Input, Kind};
+use super::{Input, Kind, container_restarts};
 use crate::engine::blueprint::{
     Blueprint, Cleanup, Companion, JobMeta, Labels, Naming, Need, Parts, Policy, Quorum, Role, RoleId, Roster, Rule,
     StartAfter, Wiring, selector,
@@ -59,13 +60,20 @@ fn blueprint(input: &Input<'_>) -> Result<Blueprint, Problem> {
     let mut spec: JobSpec = input.decode()?;
     spec.name_tasks();
     let (meta, stored) = (input.job, status::decode(input.status));
-    let job = Job { meta, spec: &spec };
+    let svc_options = SvcOptions::parse(&spec.plugins);
+    let job = Job { meta, spec: &spec, svc_options: &svc_options };
     let no_run_policy = RunPolicy::default();
     let run = Run::new(spec.run_policy.as_ref().unwrap_or(&no_run_policy), meta, None);
 
     let cleanup = run.cleanup().unwrap_or(Cleanup::DeleteRunning);
-    let mut roles: Vec<Role> = spec.tasks.iter().map(|task| role(job, task, cleanup)).collect();
+    let positions = spec.positions();
+    let mut roles: Vec<Role> = spec.tasks.iter().map(|task| role(job, task, &positions, cleanup)).collect();
     let table = rule_table(&spec, &run, &mut roles);
+    let mut problems = [spec.problems(&meta.name), run.problems.clone()].concat();
+    for (position, role) in roles.iter_mut().enumerate() {
+        problems.extend(container_restarts::remove_overrides(role, &format!("spec.tasks[{position}].template.spec")));
+    }
+    let has_valid_shape = problems.iter().all(|problem| problem.severity != Severity::Shape);
 
     let has_volcano = input.facts.pod_group_apis.contains(VOLCANO_POD_GROUP);
     let group = has_volcano.then(|| group::pod_group(job, &roles, input.facts));
@@ -83,12 +91,14 @@ fn blueprint(input: &Input<'_>) -> Result<Blueprint, Problem> {
         policy: policy(&spec, &run),
         gang: group.as_ref().map(|group| PodGroupApi::Volcano.gang(group.name.clone())),
         obstacle: obstacle.filter(|_| has_volcano),
-        problems: spec.problems(&meta.name).into_iter().chain(run.problems).collect(),
+        problems,
         warnings: warnings(&spec, &plugins, has_volcano),
         parts: Box::new(JobParts {
             forwarded: input.facts.queues.get(spec.queue()).is_some_and(|queue| queue.forwards),
             inherited_version: status::inherited_version(&stored),
             meta: meta.clone(),
+            svc_options,
+            has_valid_shape,
             spec,
             plugins,
             group,
@@ -97,10 +107,10 @@ fn blueprint(input: &Input<'_>) -> Result<Blueprint, Problem> {
     })
 }
 
-fn role(job: Job<'_>, task: &Task, cleanup: Cleanup) -> Role {
+fn role(job: Job<'_>, task: &Task, positions: &BTreeMap<&str, RoleId>, cleanup: Cleanup) -> Role {
     let naming = Naming::Indexed(Hosts::new(&job.meta.name, task).prefix());
     Role {
-        start_after: start_after(job.spec, task),
+        start_after: start_after(job.spec, task, positions),
         partition_size: task.partition_policy.as_ref().map(|policy| policy.partition_size),
         selector: selector(&pod::task_selector(job.meta, &task.name)),
         cleanup,
@@ -108,9 +118,12 @@ fn role(job: Job<'_>, task: &Task, cleanup: Cleanup) -> Role {
     }
 }
 
-fn start_after(spec: &JobSpec, task: &Task) -> StartAfter {
+fn start_after(spec: &JobSpec, task: &Task, positions: &BTreeMap<&str, RoleId>) -> StartAfter {
     let any = task.depends_on.as_ref().is_some_and(|depends_on| depends_on.iteration.as_deref() == Some("any"));
-    let need = |name: &String| Some(Need { role: spec.position(name)?, ready: spec.task(name)?.min_available() });
+    let need = |name: &String| {
+        let role = *positions.get(name.as_str())?;
+        Some(Need { role, ready: spec.tasks.get(role)?.min_available() })
+    };
     let (met, needs): (Vec<_>, Vec<_>) = task.dependencies().iter().filter_map(need).partition(|need| need.ready == 0);
     if any && !met.is_empty() { StartAfter::default() } else { StartAfter { needs, any } }
 }
@@ -165,6 +178,8 @@ struct JobParts {
     meta: JobMeta,
     spec: JobSpec,
     plugins: Plugins,
+    svc_options: SvcOptions,
+    has_valid_shape: bool,
     /// The PodGroup, if the cluster has Volcano.
     group: Option<Companion>,
     gang_members: Vec<gang::Member>,
@@ -175,7 +190,7 @@ struct JobParts {
 
 impl JobParts {
     fn job(&self) -> Job<'_> {
-        Job { meta: &self.meta, spec: &self.spec }
+        Job { meta: &self.meta, spec: &self.spec, svc_options: &self.svc_options }
     }
 
     /// Volcano's webhook writes `volcano` into every job that names no scheduler, so that name is only a default.
@@ -210,8 +225,9 @@ impl Parts for JobParts {
     }
 
     fn companions(&self, roster: &Roster<'_>) -> Vec<Companion> {
-        // Such a job is invalid, and its list of hosts might not fit in memory.
-        if self.spec.replicas() > MAX_REPLICAS {
+        // Only validation bounds the lists of hosts, which could otherwise take gigabytes. The engine creates nothing
+        // for such a job, and leaves the companions that it has.
+        if !self.has_valid_shape {
             return Vec::new();
         }
         let of_plugins = plugins::active(&self.plugins).flat_map(|(_, plugin)| plugin.companions(self.job(), roster));

@@ -1,12 +1,13 @@
 //! Policies, Commands and the job's outcome, as rows of the engine's rule table.
 
-use trainyard_api::volcano::{self as api, Event, JobSpec, LifecyclePolicy, Task};
+use std::collections::BTreeSet;
+
+use trainyard_api::volcano::{self as api, Event, JobSpec, LifecyclePolicy};
 
 use crate::engine::blueprint::{Action, Charge, Codes, Count, Loss, RoleId, Rule, Scope, Trigger};
 
-/// The events that happen to a task, which `*` stands for in its policies.
-const TASK_EVENTS: [Event; 5] =
-    [Event::PodFailed, Event::PodEvicted, Event::PodPending, Event::TaskFailed, Event::TaskCompleted];
+/// The events that describe how a task stands, as opposed to something that happened to one of its pods.
+const STANDING_EVENTS: [Event; 3] = [Event::PodPending, Event::TaskFailed, Event::TaskCompleted];
 
 /// What a Command can ask for. It names no task or pod, so the narrower restarts are not among them.
 const COMMANDS: [api::Action; 5] = {
@@ -22,19 +23,26 @@ pub fn commands() -> impl Iterator<Item = Rule> {
     COMMANDS.into_iter().map(row)
 }
 
-/// The rows for the policies: for each task its own and then the job's, and last the job's for its gang.
+/// The rows for the policies. The first row that matches wins, so the tasks' own policies come before the job's.
+///
+/// A job may have thousands of tasks and hundreds of policies, so its policies for failed and lost pods get one row for
+/// all tasks together. Only the standing events need a row for each task.
 pub fn policies(spec: &JobSpec) -> Vec<Rule> {
+    let inherited = first_for_each_event(usable(&spec.policies).flat_map(standing_events));
     let mut rows = Vec::new();
     for (id, task) in spec.tasks.iter().enumerate() {
-        let mut own: Vec<Rule> = Vec::new();
-        for row in usable(&task.policies).chain(usable(&spec.policies)).flat_map(|policy| task_rows(id, task, policy)) {
-            // A row that an earlier one hides must go, or its timer would run beside that one's.
-            if own.iter().all(|earlier| earlier.trigger != row.trigger) {
-                own.push(row);
-            }
+        rows.extend(usable(&task.policies).flat_map(|policy| pod_rows(Some(id), policy)));
+        let candidates = usable(&task.policies).flat_map(standing_events).chain(inherited.iter().copied());
+        for (event, policy) in first_for_each_event(candidates) {
+            let trigger = match event {
+                Event::PodPending => Trigger::Pending,
+                Event::TaskFailed => Trigger::Restarted(task.max_retry()),
+                _ => Trigger::Succeeded(Count::All),
+            };
+            rows.push(policy_row(Some(id), trigger, policy, &format!("{event:?}")));
         }
-        rows.append(&mut own);
     }
+    rows.extend(usable(&spec.policies).flat_map(|policy| pod_rows(None, policy)));
     let on_gang = usable(&spec.policies).find(|policy| names(policy, Event::Unknown));
     rows.extend(on_gang.map(|policy| policy_row(None, Trigger::GangBroke, policy, "Unknown")));
     rows
@@ -72,26 +80,35 @@ fn reason(action: api::Action, cause: &str) -> String {
     format!("{action}On{cause}")
 }
 
-fn task_rows(id: RoleId, task: &Task, policy: &LifecyclePolicy) -> Vec<Rule> {
+/// The rows of a policy for pods that fail or are lost.
+fn pod_rows(role: Option<RoleId>, policy: &LifecyclePolicy) -> Vec<Rule> {
     let mut rows = Vec::new();
-    for event in TASK_EVENTS.into_iter().filter(|&event| names(policy, event)) {
-        let triggers = match event {
-            Event::PodFailed => {
-                vec![Trigger::Failed(Codes::Any), Trigger::Lost(Loss::Evicted), Trigger::Lost(Loss::Rejected)]
-            }
-            Event::PodEvicted => vec![Trigger::Lost(Loss::Deleted), Trigger::Lost(Loss::DeletedUnstarted)],
-            Event::PodPending if policy.timeout().is_some() => vec![Trigger::Pending],
-            Event::TaskFailed => vec![Trigger::Restarted(task.max_retry())],
-            Event::TaskCompleted => vec![Trigger::Succeeded(Count::All)],
-            _ => Vec::new(),
-        };
-        let cause = format!("{event:?}");
-        rows.extend(triggers.into_iter().map(|trigger| policy_row(Some(id), trigger, policy, &cause)));
+    if names(policy, Event::PodFailed) {
+        let triggers = [Trigger::Failed(Codes::Any), Trigger::Lost(Loss::Evicted), Trigger::Lost(Loss::Rejected)];
+        rows.extend(triggers.map(|trigger| policy_row(role, trigger, policy, "PodFailed")));
+    }
+    if names(policy, Event::PodEvicted) {
+        let triggers = [Trigger::Lost(Loss::Deleted), Trigger::Lost(Loss::DeletedUnstarted)];
+        rows.extend(triggers.map(|trigger| policy_row(role, trigger, policy, "PodEvicted")));
     }
     if let Some(code) = policy.exit_code {
-        rows.push(policy_row(Some(id), Trigger::Failed(Codes::OneOf(vec![code])), policy, &format!("ExitCode{code}")));
+        rows.push(policy_row(role, Trigger::Failed(Codes::OneOf(vec![code])), policy, &format!("ExitCode{code}")));
     }
     rows
+}
+
+/// The standing events that a policy acts on. Every pod is pending at first, so `PodPending` needs a timeout.
+fn standing_events(policy: &LifecyclePolicy) -> impl Iterator<Item = (Event, &LifecyclePolicy)> {
+    let acts_on = |&event: &Event| names(policy, event) && (event != Event::PodPending || policy.timeout().is_some());
+    STANDING_EVENTS.into_iter().filter(acts_on).map(move |event| (event, policy))
+}
+
+/// Drops each policy that an earlier one for the same event hides, since its timer would run beside that one's.
+fn first_for_each_event<'a>(
+    candidates: impl Iterator<Item = (Event, &'a LifecyclePolicy)>,
+) -> Vec<(Event, &'a LifecyclePolicy)> {
+    let mut seen = BTreeSet::new();
+    candidates.filter(|&(event, _)| seen.insert(event)).collect()
 }
 
 /// Leaves out a policy whose timeout cannot be read, which would otherwise act at once.

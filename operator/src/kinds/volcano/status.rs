@@ -141,7 +141,8 @@ fn count_pods(status: &mut Status, report: &Report<'_>, blueprint: &Blueprint) {
         (role.name.clone(), TaskState { phase: phase.collect() })
     });
     let tasks: BTreeMap<_, _> = tasks.filter(|(_, task)| !task.phase.is_empty()).collect();
-    let total = |phase: &str| tasks.values().filter_map(|task| task.phase.get(phase)).sum();
+    let total =
+        |phase: &str| tasks.values().filter_map(|task| task.phase.get(phase).copied()).fold(0, u32::saturating_add);
     status.pending = total("Pending");
     status.running = total("Running");
     status.unknown = total("Unknown");
@@ -184,7 +185,7 @@ fn begins_restart(old: &JobStatus, new: &JobStatus) -> bool {
 fn progress(report: &Report<'_>, counts: &Status, was: Option<Phase>) -> Phase {
     let Some(blueprint) = report.blueprint else { return was.unwrap_or(Phase::Pending) };
     let replicas = blueprint.roles.iter().map(|role| role.replicas).fold(0, u32::saturating_add);
-    let started = counts.running + counts.succeeded + counts.failed;
+    let started = counts.running.saturating_add(counts.succeeded).saturating_add(counts.failed);
     let enough_started = started >= counts.min_available.max(1) || replicas == 0;
     let few_wait = counts.pending <= replicas.saturating_sub(counts.min_available);
     if enough_started || was == Some(Phase::Running) && few_wait { Phase::Running } else { Phase::Pending }

@@ -54,8 +54,8 @@ fn only_what_hides_the_set_of_pods_stops_a_job_that_has_some() {
     let severities = |job: Job| job.blueprint().problems.iter().map(|problem| problem.severity).collect::<Vec<_>>();
     let typos = "successPolicy: All, runPolicy: {cleanPodPolicy: Non, backoffLimit: -1}";
     assert_eq!(severities(job(&TF_JOB, "Worker: {restartPolicy: never}", typos)), [Severity::Setting; 4]);
-    let dotted = Job { name: "a.b".into(), ..job(&MPI_JOB, "{Launcher: 1, Worker: 1}", "mainContainer: none") };
-    assert_eq!(severities(dotted), [Severity::Setting; 2]);
+    let long = Job { name: "a".repeat(58), ..job(&MPI_JOB, "{Launcher: 1, Worker: 1}", "mainContainer: none") };
+    assert_eq!(severities(long), [Severity::Setting; 2]);
     assert_eq!(severities(job(&TF_JOB, "{Worker: -1}", "")), [Severity::Shape]);
     assert_eq!(severities(job(&TF_JOB, "{Worker: 1, worker: 1}", "")), [Severity::Shape]);
 }
@@ -89,4 +89,15 @@ fn the_largest_job_accepted_has_variables_just_under_the_kernels_limit() {
         assert!(sized(largest + 1).blueprint().problems[0].message.contains("under 128 KiB"));
     }
     assert_eq!(job(&TF_JOB, "{PS: 2, Worker: 9998}", "enableDynamicWorker: true").blueprint().problems, []);
+}
+
+#[test]
+fn a_container_that_restarts_by_itself_is_refused_where_the_whole_job_must_restart() {
+    let roles = "Worker: {template: {spec: {containers: [{name: pytorch, image: i, restartPolicy: OnFailure}], \
+                 initContainers: [{name: proxy, image: i, restartPolicy: Always}]}}}";
+    assert_eq!(job(&PYTORCH_JOB, roles, "").blueprint().problems, []);
+    let problems = job(&PYTORCH_JOB, roles, "runPolicy: {recovery: {restart: Job}}").blueprint().problems;
+    let [problem] = &problems[..] else { panic!("{problems:?}") };
+    assert_eq!(problem.field, "spec.pytorchReplicaSpecs.Worker.template.spec.containers[0].restartPolicy");
+    assert_eq!(problem.severity, Severity::Setting);
 }

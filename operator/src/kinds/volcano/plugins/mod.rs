@@ -5,7 +5,7 @@ mod ray;
 mod ssh;
 mod svc;
 
-use trainyard_api::volcano::plugins::Plugins;
+use trainyard_api::volcano::plugins::{Plugins, SvcOptions};
 use trainyard_api::volcano::{Hosts, JobSpec, Task};
 
 use crate::engine::blueprint::{Addition, Companion, JobMeta, Roster, Wiring};
@@ -15,6 +15,7 @@ use crate::engine::blueprint::{Addition, Companion, JobMeta, Roster, Wiring};
 pub struct Job<'a> {
     pub meta: &'a JobMeta,
     pub spec: &'a JobSpec,
+    pub svc_options: &'a SvcOptions,
 }
 
 impl<'a> Job<'a> {

@@ -16,6 +16,9 @@ impl Plugin for Svc {
         wiring.defaults.push(("subdomain", job.meta.name.as_str().into()));
         wiring.volumes.push(json!({ "name": name, "configMap": { "name": name } }));
         wiring.mount(&Containers::All, &name, "/etc/volcano");
+        if !job.svc_options.inject_hosts_env {
+            return;
+        }
         for key in job.spec.tasks.iter().flat_map(variables) {
             let variable = json!({ "name": key, "valueFrom": { "configMapKeyRef": { "name": name, "key": key } } });
             wiring.add(&Containers::All, Addition::Env(variable));

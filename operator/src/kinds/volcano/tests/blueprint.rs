@@ -127,6 +127,14 @@ fn what_only_the_operator_can_check_names_its_field() {
         ("{plugins: {mpi: [--master=m]}, tasks: [{name: master}]}", "spec.plugins"),
         ("{plugins: {svc: []}, tasks: [{name: worker, replicas: 9000}]}", "spec.tasks"),
         ("{plugins: {tensorflow: []}, tasks: [{name: worker, replicas: 6000}]}", "spec.tasks"),
+        (
+            "{plugins: {tensorflow: []}, tasks: [{name: ps, replicas: 9000, template: {spec: {hostname: one-for-all}}}]}",
+            "spec.tasks",
+        ),
+        (
+            "tasks: [{template: {spec: {containers: [{name: a, image: a, restartPolicy: Never}]}}}]",
+            "spec.tasks[0].template.spec.containers[0].restartPolicy",
+        ),
     ] {
         assert_eq!(job(spec).problems.iter().map(|problem| &problem.field).collect::<Vec<_>>(), [field], "{spec}");
     }

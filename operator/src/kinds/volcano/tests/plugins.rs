@@ -127,3 +127,24 @@ fn the_hccl_rank_is_the_users_annotation_or_variable_or_else_the_position() {
     );
     assert_eq!(rank("{metadata: {annotations: {hccl/rankIndex: '5'}}}"), None);
 }
+
+#[test]
+fn without_inject_hosts_env_the_hosts_are_only_in_files_and_may_be_more() {
+    let job = job("{plugins: {svc: [--inject-hosts-env=false, --disable-network-policy]}, \
+         tasks: [{name: worker, replicas: 9000}]}");
+    assert_eq!((job.problems.len(), job.warnings.len()), (0, 0));
+    let mount = Addition::Mount(json!({ "name": "j-svc", "mountPath": "/etc/volcano" }));
+    assert_eq!(wiring(&job, 0, 0).additions, [(Containers::All, mount)]);
+    assert_eq!(companion(&job, "ConfigMap", "j-svc").unwrap().body["data"]["VC_WORKER_NUM"], "9000");
+    assert_eq!(companion(&job, "NetworkPolicy", "j"), None);
+}
+
+#[test]
+fn host_variables_that_would_not_fit_a_pod_are_refused_with_the_flag_that_drops_them() {
+    let containers: Vec<_> = (0..64).map(|number| json!({ "name": format!("c{number}"), "image": "i" })).collect();
+    let mut tasks = vec![json!({}); 300];
+    tasks[0] = json!({ "template": { "spec": { "containers": containers } } });
+    let problems = |flags: &[&str]| job(&json!({ "plugins": { "svc": flags }, "tasks": tasks }).to_string()).problems;
+    assert!(problems(&[])[0].message.contains("--inject-hosts-env=false"));
+    assert_eq!(problems(&["--inject-hosts-env=false"]), []);
+}
