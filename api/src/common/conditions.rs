@@ -1,12 +1,12 @@
-//! The condition algebra. Kueue, Katib, Flyte and the Python SDK each read the list in their own way, so its order and
-//! its times are part of the API.
+//! How a job's conditions change. Kueue, Katib, Flyte and the Python SDK each read the list in their own way, so its
+//! order and its times are part of the API.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use k8s_openapi::jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-/// The types of condition that a job can have. There are no others, since clients break on them.
+/// The types of condition that a job can have. No type may be added, because some clients fail on an unknown one.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub enum ConditionType {
     /// The operator has seen the job.
@@ -17,9 +17,9 @@ pub enum ConditionType {
     Restarting,
     /// The job is held without pods.
     Suspended,
-    /// The job ended well.
+    /// The job has succeeded.
     Succeeded,
-    /// The job ended badly.
+    /// The job has failed.
     Failed,
 }
 
@@ -36,7 +36,7 @@ impl ConditionType {
         }
     }
 
-    /// The type that cannot stand beside this one.
+    /// The type of condition that is removed when one of this type is set.
     fn displaces(self) -> Option<Self> {
         match self {
             Self::Created => None,
@@ -58,7 +58,7 @@ pub struct JobCondition {
     /// The kind's name and what happened, such as `PyTorchJobRunning`.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub reason: String,
-    /// The same in words.
+    /// What happened, as a sentence.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub message: String,
     /// When the condition was last set.
@@ -70,7 +70,7 @@ pub struct JobCondition {
 }
 
 impl JobCondition {
-    /// Whether it is of this type.
+    /// Whether the condition is of this type.
     pub fn is(&self, type_: ConditionType) -> bool {
         self.type_ == type_.as_str()
     }
@@ -101,24 +101,25 @@ impl Conditions {
         self.get(type_).is_some_and(JobCondition::is_true)
     }
 
-    /// The condition that ended the job. Of two, which other operators can leave, it is the first.
+    /// The condition that ended the job. Another operator may have left both Succeeded and Failed, and then the first
+    /// one counts.
     pub fn outcome(&self) -> Option<&JobCondition> {
         self.0.iter().find(|condition| condition.is_outcome())
     }
 
-    /// Gives the outcome a better explanation. Nothing else about an outcome ever changes.
+    /// Replaces the message of the condition that ended the job. Nothing else about an outcome ever changes.
     pub fn explain_outcome(&mut self, message: String) {
         if let Some(outcome) = self.0.iter_mut().find(|condition| condition.is_outcome()) {
             outcome.message = message;
         }
     }
 
-    /// Whether there are none.
+    /// Whether the job has no conditions.
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
 
-    /// Sets a condition and moves it last, and tells whether that changed anything.
+    /// Sets a condition, moves it to the end of the list, and returns whether that changed anything.
     ///
     /// Nothing changes once the job has an outcome, or if the condition has this status and reason already.
     pub fn set(&mut self, type_: ConditionType, holds: bool, reason: &str, message: &str, now: Timestamp) -> bool {
@@ -146,8 +147,8 @@ impl Conditions {
         true
     }
 
-    /// Flyte takes the newest True condition as the job's state, and times have whole seconds, so a tie would leave
-    /// a finished job queued for ever.
+    /// A time later than that of every True condition. Flyte takes the newest True condition as the job's state, and
+    /// times have whole seconds, so a tie would leave a finished job queued for ever.
     fn time_after_the_rest(&self, now: Timestamp) -> Time {
         let times = self.0.iter().filter(|old| old.is_true()).filter_map(|old| old.last_transition_time.as_ref());
         let second = times.map(|time| time.0.as_second() + 1).fold(now.as_second(), i64::max);

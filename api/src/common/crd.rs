@@ -1,4 +1,4 @@
-//! What turns a derived CRD into one of Trainyard's.
+//! Helpers that complete a CRD which kube has derived from a type.
 
 pub use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
     CustomResourceDefinition, ValidationRule,
@@ -19,8 +19,8 @@ pub fn rule(rule: impl Into<String>, message: impl Into<String>) -> ValidationRu
 
 /// Marks a CRD as served by Trainyard, puts it in the [`CATEGORY`], and adds rules about the whole object.
 ///
-/// Those rules hold only when a job is created. The API server does not ratchet rules at the root, so one that always
-/// held would make a job stored under a looser schema impossible to update or delete.
+/// Those rules apply only when a job is created. The API server checks a rule at the root on every update, so one that
+/// always applied would make a job stored under a looser schema impossible to update or delete.
 pub fn finish(mut crd: CustomResourceDefinition, create_rules: Vec<ValidationRule>) -> CustomResourceDefinition {
     crd.metadata.labels.get_or_insert_default().insert(keys::SERVED_LABEL.to_owned(), "true".to_owned());
     crd.spec.names.categories = Some(vec![CATEGORY.to_owned()]);
@@ -46,7 +46,7 @@ pub fn finish(mut crd: CustomResourceDefinition, create_rules: Vec<ValidationRul
     crd
 }
 
-/// Adds rules to the field at a path, as [`schema_at`] takes it.
+/// Adds rules to the field at a path. [`schema_at`] describes the form of the path.
 pub fn add_rules(crd: &mut CustomResourceDefinition, path: &str, rules: impl IntoIterator<Item = ValidationRule>) {
     let schema = schema_at(crd, path);
     debug_assert!(schema.is_some(), "the schema has no {path}");
@@ -93,7 +93,7 @@ fn drop_nulls(schema: &mut JSONSchemaProps) {
     }
 }
 
-/// The API server does not hold a number to its format, and one that overflows would make the job undecodable.
+/// The API server does not check a number against its format, and one that overflows would make the job undecodable.
 fn bound_int32(schema: &mut JSONSchemaProps) {
     // Clients written in Go read either as int32.
     if matches!(schema.format.as_deref(), Some("int32" | "uint32")) {

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 pub struct HumanDuration(pub Duration);
 
 impl HumanDuration {
-    /// What to write in place of a bad one.
+    /// The valid forms, for use in an error message.
     pub const CHOICES: &str = "a number and a unit, such as 90s, 30m or 1h30m";
 }
 

@@ -1,4 +1,4 @@
-//! Checks on names, and on the names that are made from them.
+//! Checks on a job's name, and on the names that are derived from it.
 
 use super::Problem;
 
@@ -24,7 +24,7 @@ pub fn service_name(field: &str, name: &str) -> Option<Problem> {
     })
 }
 
-/// Checks that the longest name made from a job's own, such as `<job>-worker-10`, fits.
+/// Checks that the longest name derived from a job's name, such as `<job>-worker-10`, is short enough.
 pub fn derived_name(job: &str, longest: &str) -> Option<Problem> {
     let excess = longest.len().checked_sub(MAX_NAME_LENGTH).filter(|&excess| excess > 0)?;
     let fix = match job.len().saturating_sub(excess) {
@@ -37,7 +37,8 @@ pub fn derived_name(job: &str, longest: &str) -> Option<Problem> {
     ))
 }
 
-/// The total length of `count` names that differ only in an index from 0, given the length of the first.
+/// The total length of `count` names that differ only in their index, which counts from 0. `first` is the length of the
+/// first name.
 pub fn indexed_bytes(count: u32, first: usize) -> usize {
     let count = count as usize;
     let further_digits: usize = (1..10).map(|power| count.saturating_sub(10_usize.pow(power))).sum();

@@ -8,16 +8,17 @@ pub struct Problem {
     pub field: String,
     /// What is wrong and how to fix it.
     pub message: String,
-    /// What it means for a job that already has pods. A job that has had none fails either way.
+    /// What the problem means for a job that already has pods. A job that has had no pods fails with any problem.
     pub severity: Severity,
 }
 
-/// How far a [`Problem`] reaches.
+/// How much of a job a [`Problem`] affects.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub enum Severity {
     /// One setting is unusable. It is taken as unset, and the job goes on.
     Setting,
-    /// The pods that the job should have cannot be told. Those it has are followed, but none is made or scaled away.
+    /// It is unclear which pods the job should have. The pods that it has are still watched, but none is created or
+    /// removed by scaling.
     Shape,
 }
 
@@ -38,7 +39,7 @@ impl Problem {
         Some(Self::setting(format!("{path}.{name}"), format!("{value} is too low: use {least} or more")))
     }
 
-    /// The problem with the setting `name` of the object at `path`, if it is invalid. `choices` says what would do.
+    /// The problem with the setting `name` of the object at `path`, if it is invalid. `choices` lists the valid values.
     pub fn invalid<T>(path: &str, name: &str, value: Option<&Lenient<T>>, choices: &str) -> Option<Self> {
         let Lenient::Invalid(value) = value? else { return None };
         Some(Self::setting(format!("{path}.{name}"), format!("{value} is not valid: use {choices}")))

@@ -8,9 +8,9 @@ use serde::{Serialize, Serializer};
 use serde_json::Value;
 
 const NANOS_PER_UNIT: i128 = 1_000_000_000;
-/// Each is 1000 times the one before.
+/// Each suffix stands for 1000 times the one before.
 const DECIMAL_SUFFIXES: [&str; 10] = ["n", "u", "m", "", "k", "M", "G", "T", "P", "E"];
-/// Each is 1024 times the one before.
+/// Each suffix stands for 1024 times the one before.
 const BINARY_SUFFIXES: [&str; 7] = ["", "Ki", "Mi", "Gi", "Ti", "Pi", "Ei"];
 
 /// An amount of a resource, such as `500m` or `2Gi`. As in Kubernetes, what is finer than `1n` is rounded up.
@@ -47,7 +47,8 @@ impl Quantity {
         self.nanos % NANOS_PER_UNIT == 0
     }
 
-    /// The sum, which saturates. It prints in the style of the first that is not zero.
+    /// The sum, which saturates. It prints with the kind of suffix, binary or decimal, of the first operand that is not
+    /// zero.
     pub fn plus(self, other: Self) -> Self {
         let binary = if self.nanos == 0 { other.binary } else { self.binary };
         Self { nanos: self.nanos.saturating_add(other.nanos), binary }

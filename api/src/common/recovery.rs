@@ -22,14 +22,14 @@ pub struct Recovery {
     /// Fails the job when an attempt's pods have not all started within this time, such as `30m`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub start_timeout: Option<Lenient<HumanDuration>>,
-    /// Force-deletes a pod that has been terminating on an unreachable node for this long, such as `5m`.
-    /// Unset, the job waits and says so.
+    /// Force-deletes a pod that has been terminating on an unreachable node for this long, such as `5m`. If this is
+    /// unset, the job waits for the pod, and its message says so.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub lost_node_timeout: Option<Lenient<HumanDuration>>,
 }
 
 impl Recovery {
-    /// What is wrong with these settings, which stand at `path`.
+    /// What is wrong with these settings. `path` is the field that holds them.
     pub fn problems(&self, path: &str) -> Vec<Problem> {
         let bad_code = self.fatal_exit_codes.iter().find(|code| !(1..=255).contains(*code)).map(|code| {
             Problem::setting(format!("{path}.fatalExitCodes"), format!("no failure exits with {code}: use 1 to 255"))

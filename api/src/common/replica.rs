@@ -5,7 +5,7 @@ use super::{Lenient, PodTemplate};
 
 /// The most replicas that one job may have.
 pub const MAX_REPLICAS: u32 = 10_000;
-/// The kernel runs no program with a longer `NAME=value`, counting the NUL that ends it.
+/// The kernel's limit on one environment variable, counting its name, the `=` and the NUL that ends it.
 pub const MAX_VARIABLE_BYTES: usize = 128 * 1024;
 
 /// One role of a job: how many pods it has and what they run.

@@ -15,7 +15,8 @@ use super::{Lenient, Problem, Recovery, schema};
     "fieldPath": ".managedBy",
 }]))]
 pub struct RunPolicy {
-    /// Which pods are deleted when the job ends. Unset, none is, but those left with nothing to do are stopped.
+    /// Which pods are deleted when the job ends. If this is unset, no pod is deleted, but pods that have nothing left
+    /// to do are stopped.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub clean_pod_policy: Option<Lenient<CleanPodPolicy>>,
     /// Deletes the job this many seconds after it ends.
@@ -56,7 +57,7 @@ impl RunPolicy {
         self.managed_by.as_deref().is_some_and(|manager| manager != Self::MANAGED_BY_OPERATOR)
     }
 
-    /// What is wrong with this policy, which stands at `path`.
+    /// What is wrong with this policy. `path` is the field that holds it.
     pub fn problems(&self, path: &str) -> Vec<Problem> {
         let managers = [Self::MANAGED_BY_OPERATOR, Self::MANAGED_BY_MULTIKUEUE];
         let bad_manager = self.managed_by.as_deref().filter(|manager| !managers.contains(manager)).map(|manager| {
@@ -90,12 +91,12 @@ pub enum CleanPodPolicy {
     All,
     /// Pods that have not ended, and their Services.
     Running,
-    /// None, and none is stopped.
+    /// No pod is deleted or stopped.
     None,
 }
 
 impl CleanPodPolicy {
-    /// What to write in place of a bad one.
+    /// The valid values, for use in an error message.
     pub const CHOICES: &str = "All, Running or None";
 }
 
@@ -103,7 +104,7 @@ impl CleanPodPolicy {
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct SchedulingPolicy {
-    /// How many pods must be placed together. The default is all that do not wait for another role.
+    /// How many pods must be placed together. The default is every pod that does not wait for another role.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 0))]
     pub min_available: Option<i32>,

@@ -1,17 +1,17 @@
 //! Schemas for the Kubernetes types that jobs embed.
 //!
-//! They spell out the field names that people type, so that a misspelt one is refused, and leave deep structures
-//! open. That keeps a CRD small, and the API server checks the rest when the pod is made.
+//! They spell out the field names that people type, so that a misspelt one is refused, and accept any field in deep
+//! structures. That keeps a CRD small, and the API server checks the rest when the pod is created.
 
 use schemars::{Schema, SchemaGenerator, json_schema};
 use serde_json::{Map, Value, json};
 
 use super::names::MAX_NAME_LENGTH;
 
-/// The most containers of either sort in a pod. CEL's cost estimate needs a bound.
+/// The most containers, and the most init containers, in a pod. CEL's cost estimate needs a bound.
 const MAX_CONTAINERS: u32 = 64;
 
-/// An object with any fields. For `#[schemars(schema_with)]`, like the other public functions here.
+/// An object with any fields. Like the other public functions here, it is meant for `#[schemars(schema_with)]`.
 pub fn open_object(_: &mut SchemaGenerator) -> Schema {
     json_schema!({ "type": "object", "x-kubernetes-preserve-unknown-fields": true })
 }
@@ -115,7 +115,7 @@ fn resources(generator: &mut SchemaGenerator) -> Schema {
     object(&[("limits requests", quantities(generator)), ("claims", open_objects(generator))])
 }
 
-/// An object whose fields are given as names, separated by spaces, that share a schema.
+/// An object's schema. Each entry has field names, separated by spaces, and the schema that those fields share.
 fn object(fields: &[(&str, Schema)]) -> Schema {
     let properties: Map<String, Value> = fields
         .iter()

@@ -26,7 +26,7 @@ pub struct JobStatus {
     /// The replicas of each role.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub replica_statuses: BTreeMap<String, ReplicaStatus>,
-    /// When the job was first allowed to make pods, or was last resumed.
+    /// When the job was first allowed to create pods, or was last resumed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub start_time: Option<Time>,
     /// When the job succeeded or failed.
@@ -35,7 +35,7 @@ pub struct JobStatus {
     /// Kept as Kubeflow's Training Operator left it. Trainyard does not write it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub last_reconcile_time: Option<Time>,
-    /// Job-wide restarts and resumes so far. Each container sees its own in `TRAINYARD_ATTEMPT`.
+    /// The number of job-wide restarts and resumes so far. Each container has its attempt in `TRAINYARD_ATTEMPT`.
     #[serde(default, skip_serializing_if = "is_default")]
     pub attempt: u32,
     /// Restarts charged to `backoffLimit`.
@@ -44,13 +44,13 @@ pub struct JobStatus {
     /// Restarts that the cluster caused: preemptions, evictions, deleted pods and lost nodes.
     #[serde(default, skip_serializing_if = "is_default")]
     pub disruptions: u32,
-    /// The last five incidents, the newest last, each by its root cause.
+    /// The root causes of the last five incidents, the newest last.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub failures: Vec<Failure>,
     /// The gang's state as its scheduler reports it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub scheduling: Option<Scheduling>,
-    /// The generation of the spec that this status answers.
+    /// The generation of the spec that this status describes.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub observed_generation: Option<i64>,
     /// What the operator must remember across its own restarts.
@@ -69,14 +69,14 @@ pub enum Phase {
     Restarting,
     /// The job is held without pods.
     Suspended,
-    /// The job ended well.
+    /// The job has succeeded.
     Succeeded,
-    /// The job ended badly.
+    /// The job has failed.
     Failed,
 }
 
 impl Phase {
-    /// Whether the job has its outcome.
+    /// Whether the job has succeeded or failed.
     pub fn is_finished(self) -> bool {
         matches!(self, Self::Succeeded | Self::Failed)
     }
@@ -98,7 +98,7 @@ pub struct ReplicaStatus {
     /// Pods that run.
     #[serde(default, skip_serializing_if = "is_default")]
     pub active: u32,
-    /// Replicas that succeeded. Once the job has, also those that were still running then.
+    /// Replicas that succeeded. When the job succeeds, the replicas that are still running are counted too.
     #[serde(default, skip_serializing_if = "is_default")]
     pub succeeded: u32,
     /// Replicas that failed and were not replaced.
@@ -110,7 +110,7 @@ pub struct ReplicaStatus {
     /// Kept for Kubeflow's clients. Use `selector`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub label_selector: Option<LabelSelector>,
-    /// Replicas whose current pod has started, such as `0-3,7`. This tells a lost pod from one never made.
+    /// Replicas whose current pod has started, such as `0-3,7`. This tells a lost pod from one that was never created.
     #[serde(default, skip_serializing_if = "IndexSet::is_empty")]
     pub started_indexes: IndexSet,
     /// Replicas that succeeded in this attempt. They are not run again, even if their pods are deleted.
@@ -119,11 +119,11 @@ pub struct ReplicaStatus {
     /// Replicas that failed in this attempt and were not replaced.
     #[serde(default, skip_serializing_if = "IndexSet::is_empty")]
     pub failed_indexes: IndexSet,
-    /// How often each replica's pod has been written off in this attempt, such as `0-3:1,7:2`. A pod that carries a
-    /// lower number is accounted for.
+    /// How often each replica's pod has been given up for a new one in this attempt, such as `0-3:1,7:2`. A pod that
+    /// carries a lower number has already been counted.
     #[serde(default, skip_serializing_if = "IndexCounts::is_empty")]
     pub incarnations: IndexCounts,
-    /// The restarts by the kubelet, in each replica's current pod, that are accounted for.
+    /// How many of the kubelet's container restarts in each replica's current pod have already been counted.
     #[serde(default, skip_serializing_if = "IndexCounts::is_empty")]
     pub container_restarts: IndexCounts,
 }
@@ -135,7 +135,7 @@ pub struct Failure {
     /// The pod that failed first. Empty if no one pod was the cause.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub pod: String,
-    /// The node it ran on.
+    /// The node that the pod ran on.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub node: String,
     /// What happened, such as `OOMKilled` or `EvictionByEvictionAPI`.
@@ -146,12 +146,12 @@ pub struct Failure {
     /// The termination message, or the last lines that the process wrote.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub message: String,
-    /// When it happened.
+    /// When the failure happened.
     pub time: Time,
-    /// The attempt it happened in.
+    /// The attempt in which the failure happened.
     #[serde(default, skip_serializing_if = "is_default")]
     pub attempt: u32,
-    /// Whether the cluster caused it, not the job.
+    /// Whether the cluster caused the failure, as opposed to the job itself.
     #[serde(default, skip_serializing_if = "is_default")]
     pub disruption: bool,
 }
@@ -163,22 +163,22 @@ pub struct Scheduling {
     /// The PodGroup's name.
     #[serde(default)]
     pub pod_group: String,
-    /// Its phase.
+    /// The PodGroup's phase.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub phase: String,
-    /// The reason of its newest condition or event.
+    /// The reason of the PodGroup's newest condition or event.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub reason: String,
-    /// The message of its newest condition or event.
+    /// The message of the PodGroup's newest condition or event.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub message: String,
-    /// Its pods that run.
+    /// How many of the group's pods are running.
     #[serde(default, skip_serializing_if = "is_default")]
     pub running: u32,
-    /// Its pods that succeeded.
+    /// How many of the group's pods have succeeded.
     #[serde(default, skip_serializing_if = "is_default")]
     pub succeeded: u32,
-    /// Its pods that failed.
+    /// How many of the group's pods have failed.
     #[serde(default, skip_serializing_if = "is_default")]
     pub failed: u32,
 }
@@ -199,16 +199,18 @@ impl Scheduling {
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Ledger {
-    /// The generation of the spec that the first pods were made from. A later one is an edit, which never fails a job.
+    /// The generation of the spec that the first pods were created from. A later generation is an edit, which never
+    /// fails a job.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub first_generation: Option<i64>,
-    /// When this attempt was allowed to make pods.
+    /// When this attempt was allowed to create pods.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub attempt_start_time: Option<Time>,
     /// Whether all of this attempt's pods have started, so that `startTimeout` is met.
     #[serde(default, skip_serializing_if = "is_default")]
     pub attempt_started: bool,
-    /// Whether the newest of `failures` is still open: the attempt's pods are stopping, and nothing is charged yet.
+    /// Whether the newest incident in `failures` is still open: the attempt's pods are stopping, and no restart has
+    /// been counted for it yet.
     #[serde(default, skip_serializing_if = "is_default")]
     pub incident_open: bool,
     /// The latest retry.
@@ -231,7 +233,7 @@ pub struct Ledger {
 pub struct Retry {
     /// How many retries in a row there have been, this one included.
     pub streak: u32,
-    /// No pod is made before this time.
+    /// No pod is created before this time.
     pub not_before: MicroTime,
 }
 
@@ -241,13 +243,13 @@ pub struct Retry {
 pub struct Timer {
     /// The policy's trigger, such as `PodEvicted`.
     pub reason: String,
-    /// The role it concerns. Empty for the whole job.
+    /// The role that the delay applies to. Empty means the whole job.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub role: String,
-    /// The replicas it concerns. Empty for the whole role.
+    /// The replicas that the delay applies to. Empty means the whole role.
     #[serde(default, skip_serializing_if = "IndexSet::is_empty")]
     pub indexes: IndexSet,
-    /// When the trigger began to hold.
+    /// When the delay began.
     pub since: Time,
 }
 

@@ -13,12 +13,12 @@ use super::{Problem, names, schema};
 pub struct PodTemplate(pub Map<String, Value>);
 
 impl PodTemplate {
-    /// Whether it has no field at all.
+    /// Whether the template has no field at all.
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
 
-    /// What keeps a pod from being made from this template, which stands at `path`.
+    /// What would keep a pod from being created from this template. `path` is the field that holds it.
     pub fn problems(&self, path: &str) -> Vec<Problem> {
         container_problems(&format!("{path}.spec"), self.containers(), self.init_containers())
     }
@@ -64,7 +64,7 @@ impl JsonSchema for PodTemplate {
 pub struct PodSpec(pub Map<String, Value>);
 
 impl PodSpec {
-    /// What keeps a pod from being made from this spec, which stands at `path`.
+    /// What would keep a pod from being created from this spec. `path` is the field that holds it.
     pub fn problems(&self, path: &str) -> Vec<Problem> {
         container_problems(path, list(self.0.get("containers")), list(self.0.get("initContainers")))
     }

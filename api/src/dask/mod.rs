@@ -45,7 +45,7 @@ pub struct DaskJobSpec {
     pub run_policy: RunPolicy,
 }
 
-/// The pod that runs the user's program. It is made once the scheduler is ready.
+/// The pod that runs the user's program. It is created once the scheduler is ready.
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
 pub struct Runner {
     /// The pod's labels and annotations.
@@ -70,7 +70,7 @@ pub struct Cluster {
     #[serde(default, skip_serializing_if = "Metadata::is_empty")]
     #[schemars(schema_with = "schema::metadata")]
     pub metadata: Metadata,
-    /// Its scheduler and workers.
+    /// The cluster's scheduler and workers.
     pub spec: ClusterSpec,
     /// Accepted, since some clients send it, and ignored.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -94,13 +94,14 @@ pub struct ClusterSpec {
 /// A Dask scheduler.
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
 pub struct Scheduler {
-    /// Labels and annotations for its pod and its Service.
+    /// Labels and annotations for the scheduler's pod and Service.
     #[serde(default, skip_serializing_if = "Metadata::is_empty")]
     #[schemars(schema_with = "schema::metadata")]
     pub metadata: Metadata,
-    /// Its pod.
+    /// The spec of the scheduler's pod.
     pub spec: PodSpec,
-    /// The spec of its Service, with selector and ports. Clients use the port named `tcp-comm`, or else 8786.
+    /// The spec of the scheduler's Service, with selector and ports. Clients use the port named `tcp-comm`, or else
+    /// 8786.
     #[schemars(schema_with = "service_spec")]
     pub service: Map<String, Value>,
 }
@@ -108,20 +109,20 @@ pub struct Scheduler {
 /// A Dask cluster's workers.
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
 pub struct Workers {
-    /// Labels and annotations for their pods.
+    /// Labels and annotations for the workers' pods.
     #[serde(default, skip_serializing_if = "Metadata::is_empty")]
     #[schemars(schema_with = "schema::metadata")]
     pub metadata: Metadata,
-    /// Each one's pod.
+    /// The spec of each worker's pod.
     pub spec: PodSpec,
-    /// How many there are. `kubectl scale` changes it.
+    /// The number of workers. `kubectl scale` changes it.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 0, max = MAX_WORKERS), extend("default" = 1))]
     pub replicas: Option<i32>,
 }
 
 impl Workers {
-    /// How many there are, unless `replicas` is out of range.
+    /// The number of workers, or `None` if `replicas` is out of range.
     pub fn count(&self) -> Option<u32> {
         u32::try_from(self.replicas.unwrap_or(1)).ok().filter(|&count| count <= MAX_WORKERS)
     }
@@ -139,7 +140,7 @@ pub struct Metadata {
 }
 
 impl Metadata {
-    /// Whether there are none of either.
+    /// Whether there are neither labels nor annotations.
     pub fn is_empty(&self) -> bool {
         self.labels.is_empty() && self.annotations.is_empty()
     }
@@ -152,7 +153,7 @@ pub fn crd() -> CustomResourceDefinition {
     crd
 }
 
-/// A Service's own field names and their types, with what lies deeper left open.
+/// The schema of a Service's spec. It has the top-level fields and their types, and accepts any field below them.
 fn service_spec(generator: &mut SchemaGenerator) -> Schema {
     let open = schema::open_object(generator);
     let shallow = |field: &Value| match field["type"].as_str() {

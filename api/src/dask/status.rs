@@ -13,7 +13,7 @@ pub struct DaskJobStatus {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<String>")]
     pub job_status: Option<Lenient<Stage>>,
-    /// The value of the label `dask.org/cluster-name` on the job's pods, once the scheduler's exists.
+    /// The value of the label `dask.org/cluster-name` on the job's pods. It is set once the scheduler's pod exists.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cluster_name: Option<String>,
     /// The runner's pod, once it exists.
@@ -34,13 +34,13 @@ pub struct DaskJobStatus {
 }
 
 impl DaskJobStatus {
-    /// How far the job has come. Flyte's empty `jobStatus`, like any unknown one, is no stage.
+    /// How far the job has come. It is `None` if `jobStatus` is unknown, or empty as Flyte sends it.
     pub fn stage(&self) -> Option<Stage> {
         self.job_status.as_ref()?.valid().copied()
     }
 }
 
-/// How far a DaskJob has come, in order. Flyte takes any other word for Running, so there can be no more.
+/// How far a DaskJob has come, in order. No stage may be added, because Flyte takes an unknown one for Running.
 #[derive(Clone, Copy, Debug, Deserialize, Eq, Ord, PartialEq, PartialOrd, Serialize)]
 pub enum Stage {
     /// The operator has seen the job.
@@ -49,8 +49,8 @@ pub enum Stage {
     ClusterCreated,
     /// The runner has started.
     Running,
-    /// The job ended well.
+    /// The job has succeeded.
     Successful,
-    /// The job ended badly.
+    /// The job has failed.
     Failed,
 }

@@ -1,10 +1,10 @@
-//! What a DaskJob must be, in Rust and in CEL.
+//! The checks on a DaskJob, in Rust for the operator and in CEL for the CRD.
 
 use super::{DaskJobSpec, MAX_WORKERS};
 use crate::common::crd::{ValidationRule, rule};
 use crate::common::{Problem, names};
 
-/// The longest name made from the job's that must be a DNS label is its Service's. Workers have none.
+/// Of the names derived from the job's, only the Service's must be a DNS label. Workers have no Service.
 const SERVICE_SUFFIX: &str = "-scheduler";
 const RESTART_POLICIES: &str = "OnFailure, Never, ExitCode or Always";
 

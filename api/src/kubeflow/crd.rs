@@ -1,4 +1,4 @@
-//! A kind's CRD, with the rules of its [`Profile`] in CEL. Each has its twin in the validator.
+//! A kind's CRD, with the rules of its [`Profile`] in CEL. The validator has the same rules in Rust.
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
     CustomResourceColumnDefinition, CustomResourceSubresourceScale, JSON,
@@ -13,7 +13,8 @@ use crate::common::crd::{CustomResourceDefinition, ValidationRule, add_rules, fi
 use crate::common::names::MAX_NAME_LENGTH;
 
 impl Profile {
-    /// Completes the CRD that kube derived. `create_rules` are the kind's own about a whole new job with a spec.
+    /// Completes the CRD that kube derived. `create_rules` are the kind's own rules about the whole object. They apply
+    /// only when a job is created, and may assume that it has a spec.
     pub(super) fn crd(
         &self,
         mut crd: CustomResourceDefinition,
@@ -29,11 +30,11 @@ impl Profile {
         if let Some(roles) = schema_at(&mut crd, &roles) {
             roles.max_properties = Some(MAX_ROLES.into());
         }
-        // Charts write an empty string for the default.
+        // Helm charts write an empty string when they mean the default.
         if let Some(policy) = schema_at(&mut crd, &format!("{roles}.*.restartPolicy")) {
             policy.enum_.get_or_insert_default().push(JSON(json!("")));
         }
-        // The Python SDK cannot read a job that has none.
+        // The Python SDK cannot read a job that has no `runPolicy`.
         if let Some(run_policy) = schema_at(&mut crd, "spec.runPolicy") {
             run_policy.default = Some(JSON(json!({})));
         }
@@ -98,7 +99,7 @@ impl Profile {
         format!("{map}[r].?replicas.orValue({})", self.except(|role| role.default_replicas == 0, "0", "1"))
     }
 
-    /// CEL that gives `special` if the role `r` is one of those picked, and else `usual`.
+    /// CEL that gives `special` if `pick` selects the role `r`, and `usual` otherwise.
     fn except(&self, pick: fn(&RoleProfile) -> bool, special: &str, usual: &str) -> String {
         if self.roles.iter().any(pick) {
             format!("(r in {} ? {special} : {usual})", self.names(pick))

@@ -1,7 +1,7 @@
 //! The six kinds of `kubeflow.org/v1`.
 //!
-//! They differ in little, so each states its differences as a [`Profile`], from which both its validator and the CEL
-//! rules of its CRD follow.
+//! The kinds differ little. Each states its differences as a [`Profile`], from which both its validator and the CEL
+//! rules of its CRD are derived.
 
 mod crd;
 mod jax;
@@ -34,7 +34,7 @@ pub trait KubeflowSpec: DeserializeOwned {
     /// What sets the kind apart.
     const PROFILE: Profile;
 
-    /// The kind's CRD as Trainyard installs it. The one that kube derives lacks the rules, columns and marks.
+    /// The kind's CRD as Trainyard installs it. The one that kube derives lacks the rules, the columns and the label.
     fn crd() -> CustomResourceDefinition;
 
     /// What is wrong with a job of this name and spec.
@@ -70,6 +70,6 @@ pub mod labels {
     pub const REPLICA_TYPE: &str = "training.kubeflow.org/replica-type";
     /// The replica's index. The MPI launcher has none.
     pub const REPLICA_INDEX: &str = "training.kubeflow.org/replica-index";
-    /// `master`, on the pods whose log is the job's.
+    /// Has the value `master` on the pods whose log stands for the whole job.
     pub const JOB_ROLE: &str = "training.kubeflow.org/job-role";
 }

@@ -13,7 +13,7 @@ use crate::common::{CleanPodPolicy, JobStatus, Lenient, Problem, RestartPolicy, 
 #[kube(doc = "An MPI job whose launcher reaches its workers with kubectl exec.")]
 #[serde(rename_all = "camelCase")]
 pub struct MPIJobSpec {
-    /// The roles: one Launcher, and Worker, which has no replicas unless it gives a number.
+    /// The roles: one Launcher, and Worker, whose `replicas` defaults to 0.
     pub mpi_replica_specs: ReplicaSpecs,
     /// How the job runs as a whole.
     #[serde(default)]
@@ -26,7 +26,7 @@ pub struct MPIJobSpec {
     /// `kubectl.kubernetes.io/default-container` names, else `mpi`, else the first.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub main_container: Option<String>,
-    /// Like `runPolicy.cleanPodPolicy`, which wins.
+    /// The same as `runPolicy.cleanPodPolicy`, which takes precedence if both are set.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub clean_pod_policy: Option<Lenient<CleanPodPolicy>>,
 }

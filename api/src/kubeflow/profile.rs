@@ -13,13 +13,13 @@ pub(super) const MAX_ROLES: u8 = 16;
 pub struct Profile {
     /// The field of the spec that holds the roles.
     pub replica_field: &'static str,
-    /// The roles that it knows, in the order in which their pods are made.
+    /// The roles that the kind knows, in the order in which their pods are created.
     pub roles: &'static [RoleProfile],
-    /// Whether it takes other roles too, and its own in any case.
+    /// Whether the kind accepts roles of other names too, and ignores upper and lower case in the names of its own.
     pub any_role: bool,
     /// The container that every template must have. `None` means the first, of any name.
     pub main_container: Option<&'static str>,
-    /// The port on which replicas reach each other. Without one they have no Services.
+    /// The port on which replicas reach each other. A kind without one has no Services.
     pub port: Option<Port>,
     /// The restart policy of a role that sets none.
     pub restart_policy: RestartPolicy,
@@ -28,24 +28,24 @@ pub struct Profile {
 /// A named port and its default number.
 #[derive(Clone, Copy, Debug)]
 pub struct Port {
-    /// Its name on the main container.
+    /// The port's name on the main container.
     pub name: &'static str,
-    /// Its number, unless that container gives another.
+    /// The port's number, unless the main container declares another under that name.
     pub number: i32,
 }
 
 /// A role that a kind knows.
 #[derive(Clone, Copy, Debug)]
 pub struct RoleProfile {
-    /// Its name.
+    /// The role's key in the replica map.
     pub name: &'static str,
-    /// Whether every job has it.
+    /// Whether every job must have this role.
     pub required: bool,
-    /// Whether it has exactly one replica.
+    /// Whether the role must have exactly one replica.
     pub single: bool,
     /// Whether its pods' names and labels have an index.
     pub indexed: bool,
-    /// Its replicas if the spec gives no number.
+    /// The number of replicas if the spec gives none.
     pub default_replicas: u32,
 }
 

@@ -47,7 +47,7 @@ impl KubeflowSpec for PyTorchJobSpec {
         add_rules(&mut crd, "spec.nprocPerNode", [rule("!self.matches('^(-[0-9]+|0+)$')", NO_PROCESSES)]);
         let ordered = "!has(self.minReplicas) || !has(self.maxReplicas) || self.minReplicas <= self.maxReplicas";
         add_rules(&mut crd, "spec.elasticPolicy", [rule(ordered, BOUNDS_CROSSED)]);
-        // Only for a new job, since a running one may be scaled to nothing.
+        // This rule applies only to a new job, since a running one may be scaled to zero.
         let has_workers = "self.spec.pytorchReplicaSpecs.?Worker.?replicas.orValue(1) != 0";
         Self::PROFILE.crd(crd, vec![rule(has_workers, format!("{WORKER_REPLICAS}: {NO_WORKERS}"))])
     }
@@ -128,14 +128,16 @@ pub struct ElasticPolicy {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 1))]
     pub n_proc_per_node: Option<i32>,
-    /// Metrics, as in an autoscaling/v2 autoscaler. With any, one scales the workers between the two bounds.
+    /// Metrics, as in an autoscaling/v2 HorizontalPodAutoscaler. If there are any, the job gets an autoscaler that
+    /// scales its workers between `minReplicas` and `maxReplicas`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(schema_with = "schema::open_objects")]
     pub metrics: Vec<Value>,
 }
 
 impl ElasticPolicy {
-    /// The fewest and the most workers of a job that has this many. A bound below 1 is taken as unset.
+    /// The fewest and the most workers, for a job whose Worker role has `workers` replicas. A bound below 1 is taken as
+    /// unset.
     pub fn bounds(&self, workers: u32) -> (u32, u32) {
         let [min, max] =
             [self.min_replicas, self.max_replicas].map(|bound| u32::try_from(bound?).ok().filter(|&bound| bound > 0));
@@ -166,10 +168,10 @@ impl ElasticPolicy {
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct RendezvousOption {
-    /// Its name, such as `timeout`.
+    /// The option's name, such as `timeout`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub key: Option<String>,
-    /// Its value.
+    /// The option's value.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub value: Option<String>,
 }

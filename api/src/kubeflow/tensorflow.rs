@@ -13,13 +13,14 @@ use crate::common::{JobStatus, Lenient, Problem, RestartPolicy, RunPolicy};
 #[kube(doc = "A distributed TensorFlow job.")]
 #[serde(rename_all = "camelCase")]
 pub struct TFJobSpec {
-    /// The roles: Chief or Master, PS, Worker and Evaluator, in any case. A role of another name has no say in the
-    /// outcome. Each template has a container named `tensorflow`.
+    /// The roles: Chief or Master, PS, Worker and Evaluator, in upper or lower case. A role of another name does not
+    /// affect the job's outcome. Each template has a container named `tensorflow`.
     pub tf_replica_specs: ReplicaSpecs,
     /// How the job runs as a whole.
     #[serde(default)]
     pub run_policy: RunPolicy,
-    /// When a job without a Chief or Master succeeds: with worker 0, or with `AllWorkers`.
+    /// By default, a job without a Chief or Master succeeds when worker 0 does. With `AllWorkers`, every worker must
+    /// succeed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub success_policy: Option<Lenient<SuccessPolicy>>,
     /// Lets workers come and go. Each is told only of itself and the parameter servers, and a worker's failure does
@@ -76,9 +77,9 @@ const TWO_LEADERS: &str = "Chief and Master are the same role: keep one";
 /// When a TFJob without a Chief or Master succeeds.
 #[derive(Clone, Copy, Debug, Deserialize, Eq, JsonSchema, PartialEq, Serialize)]
 pub enum SuccessPolicy {
-    /// When worker 0 has.
+    /// The job succeeds when worker 0 has succeeded.
     #[serde(rename = "")]
     FirstWorker,
-    /// When every worker has.
+    /// The job succeeds when every worker has succeeded.
     AllWorkers,
 }

@@ -6,7 +6,7 @@ use kube::core::ObjectMeta;
 
 /// The CRD of Volcano's Command, by which `vcctl` suspends and resumes a job. It is for clusters without Volcano.
 ///
-/// A Command has no `spec`, so this cannot be derived.
+/// A Command has no `spec`, so kube cannot derive its CRD from a type.
 pub fn command_crd() -> CustomResourceDefinition {
     let text = |name, description| (name, field("string", description));
     let flag = |name| (name, field("boolean", "Ignored."));

@@ -85,7 +85,7 @@ fn spec_rules() -> Vec<ValidationRule> {
         at("volumes", "has(self.volumes) == has(oldSelf.volumes)", FIXED),
     ];
     for (plugin, lead) in [("mpi", "master"), ("ray", "head")] {
-        // Arguments can rename the task, and reading them is beyond CEL.
+        // A plugin's arguments can name another task, and CEL cannot parse them, so the rule passes if there are any.
         let is_there = format!(
             "!has(self.plugins) || !('{plugin}' in self.plugins) || size(self.plugins['{plugin}']) > 0 \
              || self.tasks.exists(t, has(t.name) && t.name == '{lead}')"

@@ -9,7 +9,7 @@ pub struct Hosts<'a> {
 }
 
 impl<'a> Hosts<'a> {
-    /// Those of one task of the job with this name.
+    /// The host names of one task, in the job with this name.
     pub fn new(job: &'a str, task: &'a Task) -> Self {
         Self { job, task }
     }
@@ -24,7 +24,7 @@ impl<'a> Hosts<'a> {
         self.task.pod_setting("hostname")
     }
 
-    /// The Service under which they resolve.
+    /// The name of the Service under which the host names resolve.
     pub fn subdomain(&self) -> &'a str {
         self.task.pod_setting("subdomain").unwrap_or(self.job)
     }
@@ -42,12 +42,12 @@ impl<'a> Hosts<'a> {
         (0..self.distinct()).map(|index| self.host(index)).collect()
     }
 
-    /// The length of [`Self::list`] with `padding` more bytes for each name, without making it.
+    /// The total length of [`Self::list`] with `padding` more bytes for each name, computed without building the list.
     pub(super) fn list_bytes(&self, padding: usize) -> usize {
         names::indexed_bytes(self.distinct(), self.host(0).len() + padding)
     }
 
-    /// The same for a list that has a name for every replica, even if the template gives them all the same one.
+    /// The length of a list that has a name for every replica, even if the template gives them all the same one.
     pub(super) fn replica_list_bytes(&self, padding: usize) -> usize {
         if self.fixed_name().is_some() {
             return self.list_bytes(padding).saturating_mul(self.task.replicas as usize);

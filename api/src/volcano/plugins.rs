@@ -7,7 +7,7 @@ use std::num::NonZeroU16;
 const MAX_WARNINGS: usize = 5;
 /// The names that `spec.plugins` may have.
 pub(super) const NAMES: [&str; 8] = ["env", "svc", "ssh", "pytorch", "tensorflow", "mpi", "ray", "hcclrank"];
-/// The plugins that bring `svc` with them.
+/// The plugins that switch `svc` on too.
 pub(super) const FRAMEWORKS: [&str; 4] = ["pytorch", "tensorflow", "mpi", "ray"];
 
 /// A job's plugins, with those that they imply.
@@ -15,7 +15,7 @@ pub(super) const FRAMEWORKS: [&str; 4] = ["pytorch", "tensorflow", "mpi", "ray"]
 pub struct Plugins {
     /// Tells each pod its index.
     pub env: Option<Env>,
-    /// Gives pods names, and tells each the others'.
+    /// Gives each pod a host name, and the host names of all the others.
     pub svc: Option<Svc>,
     /// Lets pods log in to each other.
     pub ssh: Option<Ssh>,
@@ -54,7 +54,7 @@ impl Plugins {
 
 /// A plugin's arguments.
 trait Arguments: Default {
-    /// The setting that the flag of this name gives.
+    /// The field that the flag of this name sets.
     fn setting(&mut self, flag: &str) -> Option<&mut dyn Setting>;
 }
 
@@ -167,7 +167,7 @@ impl Ssh {
 }
 
 impl Tensorflow {
-    /// The part that a task plays in `TF_CONFIG.cluster`, if any.
+    /// The task's role in `TF_CONFIG.cluster`, if it has one.
     pub fn role_of(&self, task: &str) -> Option<&'static str> {
         let roles =
             [(&self.chief, "chief"), (&self.worker, "worker"), (&self.evaluator, "evaluator"), (&self.ps, "ps")];
@@ -177,10 +177,10 @@ impl Tensorflow {
 
 /// The value of one flag.
 trait Setting {
-    /// Takes the value from text, or says what it must be.
+    /// Parses the value. The error says what a valid value looks like.
     fn set(&mut self, text: &str) -> Result<(), &'static str>;
 
-    /// What the flag means by itself. Otherwise its value is the next argument.
+    /// The value of a flag that is given without one. `None` means that the next argument is its value.
     fn bare(&self) -> Option<&'static str> {
         None
     }

@@ -32,7 +32,7 @@ pub struct LifecyclePolicy {
 }
 
 impl LifecyclePolicy {
-    /// Its action, if that is a known one.
+    /// The policy's action, if it is a known one.
     pub fn action(&self) -> Option<Action> {
         self.action.as_ref()?.valid().copied()
     }
@@ -42,7 +42,7 @@ impl LifecyclePolicy {
         self.event.iter().chain(&self.events).copied()
     }
 
-    /// Its timeout, if it has a valid one. A negative one is no wait.
+    /// The policy's timeout, if it has a valid one. A negative timeout counts as zero.
     pub fn timeout(&self) -> Option<Duration> {
         let GoDuration(timeout) = *self.timeout.as_ref()?.valid()?;
         Some(if timeout.is_negative() { Duration::ZERO } else { timeout.into() })
@@ -67,18 +67,18 @@ pub enum Event {
     TaskFailed,
     /// Some of the gang runs and the rest cannot be placed.
     Unknown,
-    /// It never happens.
+    /// Volcano accepts this event, but never raises it.
     JobUpdated,
-    /// Volcano's own: not for policies.
+    /// Internal to Volcano. A policy may not name it.
     PodRunning,
-    /// Volcano's own: not for policies.
+    /// Internal to Volcano. A policy may not name it.
     OutOfSync,
-    /// Volcano's own: not for policies.
+    /// Internal to Volcano. A policy may not name it.
     CommandIssued,
 }
 
 impl Event {
-    /// Whether a policy may name it.
+    /// Whether a policy may name this event.
     pub fn is_for_policies(self) -> bool {
         !matches!(self, Self::PodRunning | Self::OutOfSync | Self::CommandIssued)
     }
@@ -118,7 +118,7 @@ impl Action {
         Self::CompleteJob,
     ];
 
-    /// As it is written.
+    /// The action's name in a manifest.
     pub fn as_str(self) -> &'static str {
         match self {
             Self::RestartJob => "RestartJob",
@@ -144,7 +144,7 @@ impl fmt::Display for Action {
 pub struct GoDuration(pub kube::core::Duration);
 
 impl GoDuration {
-    /// What to write in place of a bad one.
+    /// The valid forms, for use in an error message.
     pub const CHOICES: &str = "a number and a unit up to h, such as 90s, 30m or 1h30m";
 }
 

@@ -41,7 +41,7 @@ pub struct JobSpec {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 1))]
     pub min_success: Option<u32>,
-    /// The restart that fails the job: 3 allows two reruns. 0 means 3.
+    /// The job fails in place of the restart with this number, so 3 allows two reruns. 0 means 3.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(extend("default" = DEFAULT_MAX_RETRY))]
     pub max_retry: Option<u32>,
@@ -83,7 +83,7 @@ pub struct JobSpec {
 }
 
 impl JobSpec {
-    /// Gives each task that has no name the one that its position implies. The methods here take this as done.
+    /// Names each unnamed task after its position. The other methods assume that this has been done.
     pub fn name_tasks(&mut self) {
         for (position, task) in self.tasks.iter_mut().enumerate().filter(|(_, task)| task.name.is_empty()) {
             task.name = format!("default{position}");
@@ -135,18 +135,19 @@ impl JobSpec {
     }
 }
 
-/// Replicas made from one template.
+/// A set of replicas that are created from one template.
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Task {
-    /// Its name. The default is `default` and its position, from 0.
+    /// The task's name. The default is `default` followed by its position, which counts from 0.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     #[schemars(length(max = 63), pattern(DNS_LABEL))]
     pub name: String,
     /// The number of pods.
     #[serde(default)]
     pub replicas: u32,
-    /// How many of them must be placed, and must succeed. The default is those of `minPartitions`, or else all.
+    /// How many of the task's pods must be placed, and must succeed. The default is the pods of `minPartitions` if that
+    /// is set, and otherwise all of them.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub min_available: Option<u32>,
     /// What each pod runs.
@@ -159,13 +160,13 @@ pub struct Task {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(extend("default" = DEFAULT_MAX_RETRY))]
     pub max_retry: Option<u32>,
-    /// The NUMA policy that its nodes must have. Any but `none` needs whole CPUs in every container.
+    /// The NUMA policy that the task's nodes must have. Any policy but `none` needs whole CPUs in every container.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub topology_policy: Option<TopologyPolicy>,
-    /// Tasks that must be up before its pods are made.
+    /// Tasks that must be up before this task's pods are created.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub depends_on: Option<DependsOn>,
-    /// Splits its replicas into groups that are placed, and can be restarted, together.
+    /// Splits the task's replicas into groups that are placed, and can be restarted, together.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub partition_policy: Option<PartitionPolicy>,
 }
@@ -197,18 +198,18 @@ impl Task {
 #[derive(Clone, Copy, Debug, Deserialize, Eq, JsonSchema, PartialEq, Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum TopologyPolicy {
-    /// No alignment.
+    /// A pod's resources need not be on one NUMA node.
     None,
-    /// Aligned where possible.
+    /// A pod's resources are aligned to NUMA nodes where possible.
     BestEffort,
-    /// Aligned, or refused.
+    /// The kubelet rejects a pod whose resources cannot be aligned.
     Restricted,
-    /// All on one NUMA node.
+    /// All of a pod's resources are on one NUMA node.
     SingleNumaNode,
 }
 
 impl TopologyPolicy {
-    /// As it is written.
+    /// The policy's name in a manifest.
     pub fn as_str(self) -> &'static str {
         match self {
             Self::None => "none",
@@ -219,14 +220,14 @@ impl TopologyPolicy {
     }
 }
 
-/// Tasks that must be up first. One is up when `minAvailable` of its pods are ready or have succeeded.
+/// Tasks that must be up first. A task is up when `minAvailable` of its pods are ready or have succeeded.
 #[derive(Clone, Debug, Default, Deserialize, Eq, JsonSchema, PartialEq, Serialize)]
 pub struct DependsOn {
-    /// Their names.
+    /// The names of those tasks.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 256), inner(length(max = 63)))]
     pub name: Vec<String>,
-    /// With `any`, one of them is enough. The default is `all`.
+    /// With `any`, one of those tasks is enough. The default is `all`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub iteration: Option<String>,
 }
@@ -235,22 +236,22 @@ pub struct DependsOn {
 #[derive(Clone, Debug, Default, Deserialize, Eq, JsonSchema, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct PartitionPolicy {
-    /// How many there are.
+    /// The number of partitions.
     #[schemars(range(min = 1))]
     pub total_partitions: u32,
-    /// The replicas in each.
+    /// The number of replicas in each partition.
     #[schemars(range(min = 1))]
     pub partition_size: u32,
-    /// How many must be placed.
+    /// How many partitions must be placed.
     #[serde(default)]
     pub min_partitions: u32,
-    /// How close together the pods of one are placed.
+    /// How close together the pods of one partition are placed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub network_topology: Option<NetworkTopology>,
 }
 
 impl PartitionPolicy {
-    /// The pods of `minPartitions`, if that is set.
+    /// The number of pods in `minPartitions` partitions, if that is set.
     pub fn min_pods(&self) -> Option<u32> {
         (self.min_partitions > 0).then(|| self.min_partitions.saturating_mul(self.partition_size))
     }
@@ -266,7 +267,7 @@ pub struct NetworkTopology {
     /// The highest tier that the pods may span, by number.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub highest_tier_allowed: Option<u32>,
-    /// The same by name. Give only one of the two.
+    /// The highest tier that the pods may span, by name. Give this or `highestTierAllowed`, not both.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 253))]
     pub highest_tier_name: Option<String>,
@@ -276,10 +277,10 @@ pub struct NetworkTopology {
 #[derive(Clone, Copy, Debug, Default, Deserialize, Eq, JsonSchema, PartialEq, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum TopologyMode {
-    /// It must be met.
+    /// The limit must be met.
     #[default]
     Hard,
-    /// It is met where possible.
+    /// The limit is met where possible.
     Soft,
 }
 
@@ -287,20 +288,20 @@ pub enum TopologyMode {
 #[derive(Clone, Debug, Default, Deserialize, Eq, JsonSchema, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Volume {
-    /// Where.
+    /// The path at which the claim is mounted.
     #[schemars(length(min = 1, max = 4096), pattern("^[^:]+$"))]
     pub mount_path: String,
     /// The name of a claim that exists.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     #[schemars(length(max = 253))]
     pub volume_claim_name: String,
-    /// The spec of a claim to make, which lives as long as the job.
+    /// The spec of a claim to create, which lives as long as the job.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(schema_with = "schema::open_object")]
     pub volume_claim: Option<Map<String, Value>>,
 }
 
-/// Bounded, as CEL's cost estimate needs.
+/// The schema of `spec.plugins`. It limits the number of entries, because CEL's cost estimate needs a bound.
 fn plugins_schema(_: &mut SchemaGenerator) -> Schema {
     let arguments = json_schema!({ "type": "array", "items": { "type": "string" } });
     json_schema!({ "type": "object", "maxProperties": 16, "additionalProperties": arguments })

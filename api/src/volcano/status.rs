@@ -10,7 +10,7 @@ use crate::common::{JobStatus, is_default};
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Status {
-    /// Its phase, and why.
+    /// The job's phase, and the reason for it.
     #[serde(default, skip_serializing_if = "is_default")]
     pub state: State,
     /// `spec.minAvailable`, or its default.
@@ -34,7 +34,7 @@ pub struct Status {
     /// Pods in phase Unknown.
     #[serde(default, skip_serializing_if = "is_default")]
     pub unknown: u32,
-    /// The same counts for each task, without pods that are being deleted.
+    /// The number of each task's pods in each phase, without pods that are being deleted.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub task_status_count: BTreeMap<String, TaskState>,
     /// How often the whole job has been stopped: by a restart, an abort or its end.
@@ -46,7 +46,7 @@ pub struct Status {
     /// The time from the job's creation until it was stopped. It is absent while the job is Pending or Running.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub running_duration: Option<String>,
-    /// The plugins at work, and the claims in use.
+    /// The plugins and the claims that the job uses.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub controlled_resources: BTreeMap<String, String>,
     /// Each phase that the job has been in, the latest last.
@@ -61,10 +61,10 @@ pub struct Status {
 #[derive(Clone, Debug, Default, Deserialize, Eq, JsonSchema, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct State {
-    /// The phase.
+    /// The job's phase.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub phase: Option<Phase>,
-    /// Why, in one word, such as `RestartJobOnPodFailed`.
+    /// The reason for the phase, in one word, such as `RestartJobOnPodFailed`.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub reason: String,
     /// One line on what is going on or wrong.
@@ -80,7 +80,7 @@ pub struct State {
 pub enum Phase {
     /// Fewer than `minAvailable` pods have started.
     Pending,
-    /// Enough have.
+    /// At least `minAvailable` pods have started.
     Running,
     /// Pods are stopping, to be replaced.
     Restarting,
@@ -90,20 +90,20 @@ pub enum Phase {
     Aborted,
     /// Pods are stopping after `CompleteJob`.
     Completing,
-    /// The job ended well.
+    /// The job has succeeded.
     Completed,
     /// Pods are stopping after `TerminateJob`.
     Terminating,
     /// The job was ended by `TerminateJob`.
     Terminated,
-    /// The job ended badly.
+    /// The job has failed.
     Failed,
 }
 
 /// The pods of one task.
 #[derive(Clone, Debug, Default, Deserialize, Eq, JsonSchema, PartialEq, Serialize)]
 pub struct TaskState {
-    /// How many are in each pod phase.
+    /// The number of the task's pods in each pod phase.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub phase: BTreeMap<String, u32>,
 }
@@ -112,9 +112,9 @@ pub struct TaskState {
 #[derive(Clone, Debug, Deserialize, Eq, JsonSchema, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Condition {
-    /// The phase.
+    /// The job's phase.
     pub status: Phase,
-    /// When it last began.
+    /// When the job last entered this phase.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub last_transition_time: Option<Time>,
 }

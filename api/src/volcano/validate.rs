@@ -1,4 +1,4 @@
-//! What Volcano's webhook refuses, and what it lets through only to fail later.
+//! The checks of Volcano's webhook, and checks for faults that it accepts but that would fail the job later.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -17,7 +17,7 @@ const MAX_POD_BYTES: usize = 3 << 20;
 /// The JSON of a variable that refers to a ConfigMap, without its name, the key and the job's name.
 const VARIABLE_JSON_BYTES: usize = 70;
 
-/// What to tell the user. The CRD's rules say the same.
+/// The messages that the validator and the CRD's rules share.
 pub(super) mod fix {
     use super::MAX_REPLICAS;
     use crate::volcano::Action;

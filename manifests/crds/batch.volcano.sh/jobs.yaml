@@ -51,7 +51,9 @@ spec:
             properties:
               maxRetry:
                 default: 3
-                description: "The restart that fails the job: 3 allows two reruns. 0 means 3."
+                description: >-
+                  The job fails in place of the restart with this number, so 3 allows two reruns.
+                  0 means 3.
                 maximum: 2147483647.0
                 minimum: 0.0
                 type: integer
@@ -76,7 +78,9 @@ spec:
                     minimum: 0.0
                     type: integer
                   highestTierName:
-                    description: The same by name. Give only one of the two.
+                    description: >-
+                      The highest tier that the pods may span, by name. Give this or
+                      `highestTierAllowed`, not both.
                     maxLength: 253
                     type: string
                   mode:
@@ -246,8 +250,8 @@ spec:
                     type: integer
                   cleanPodPolicy:
                     description: >-
-                      Which pods are deleted when the job ends. Unset, none is, but those left with
-                      nothing to do are stopped.
+                      Which pods are deleted when the job ends. If this is unset, no pod is deleted,
+                      but pods that have nothing left to do are stopped.
                     enum:
                     - All
                     - Running
@@ -283,7 +287,8 @@ spec:
                       lostNodeTimeout:
                         description: >-
                           Force-deletes a pod that has been terminating on an unreachable node for this
-                          long, such as `5m`. Unset, the job waits and says so.
+                          long, such as `5m`. If this is unset, the job waits for the pod, and its message
+                          says so.
                         maxLength: 64
                         type: string
                         x-kubernetes-validations:
@@ -316,8 +321,8 @@ spec:
                     properties:
                       minAvailable:
                         description: >-
-                          How many pods must be placed together. The default is all that do not wait for
-                          another role.
+                          How many pods must be placed together. The default is every pod that does not
+                          wait for another role.
                         format: int32
                         maximum: 2147483647.0
                         minimum: 0.0
@@ -376,16 +381,16 @@ spec:
               tasks:
                 description: The job's tasks.
                 items:
-                  description: Replicas made from one template.
+                  description: A set of replicas that are created from one template.
                   properties:
                     dependsOn:
-                      description: Tasks that must be up before its pods are made.
+                      description: Tasks that must be up before this task's pods are created.
                       properties:
                         iteration:
-                          description: With `any`, one of them is enough. The default is `all`.
+                          description: With `any`, one of those tasks is enough. The default is `all`.
                           type: string
                         name:
-                          description: Their names.
+                          description: The names of those tasks.
                           items:
                             maxLength: 63
                             type: string
@@ -402,27 +407,31 @@ spec:
                       type: integer
                     minAvailable:
                       description: >-
-                        How many of them must be placed, and must succeed. The default is those of
-                        `minPartitions`, or else all.
+                        How many of the task's pods must be placed, and must succeed. The default is
+                        the pods of `minPartitions` if that is set, and otherwise all of them.
                       maximum: 2147483647.0
                       minimum: 0.0
                       type: integer
                     name:
-                      description: Its name. The default is `default` and its position, from 0.
+                      description: >-
+                        The task's name. The default is `default` followed by its position, which
+                        counts from 0.
                       maxLength: 63
                       pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
                       type: string
                     partitionPolicy:
-                      description: Splits its replicas into groups that are placed, and can be restarted, together.
+                      description: >-
+                        Splits the task's replicas into groups that are placed, and can be restarted,
+                        together.
                       properties:
                         minPartitions:
                           default: 0
-                          description: How many must be placed.
+                          description: How many partitions must be placed.
                           maximum: 2147483647.0
                           minimum: 0.0
                           type: integer
                         networkTopology:
-                          description: How close together the pods of one are placed.
+                          description: How close together the pods of one partition are placed.
                           properties:
                             highestTierAllowed:
                               description: The highest tier that the pods may span, by number.
@@ -430,7 +439,9 @@ spec:
                               minimum: 0.0
                               type: integer
                             highestTierName:
-                              description: The same by name. Give only one of the two.
+                              description: >-
+                                The highest tier that the pods may span, by name. Give this or
+                                `highestTierAllowed`, not both.
                               maxLength: 253
                               type: string
                             mode:
@@ -445,12 +456,12 @@ spec:
                           - message: give highestTierAllowed or highestTierName, not both
                             rule: "!has(self.highestTierAllowed) || self.?highestTierName.orValue('') == ''"
                         partitionSize:
-                          description: The replicas in each.
+                          description: The number of replicas in each partition.
                           maximum: 2147483647.0
                           minimum: 1.0
                           type: integer
                         totalPartitions:
-                          description: How many there are.
+                          description: The number of partitions.
                           maximum: 2147483647.0
                           minimum: 1.0
                           type: integer
@@ -1089,13 +1100,13 @@ spec:
                   description: A claim to mount.
                   properties:
                     mountPath:
-                      description: Where.
+                      description: The path at which the claim is mounted.
                       maxLength: 4096
                       minLength: 1
                       pattern: ^[^:]+$
                       type: string
                     volumeClaim:
-                      description: The spec of a claim to make, which lives as long as the job.
+                      description: The spec of a claim to create, which lives as long as the job.
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
                     volumeClaimName:
@@ -1162,8 +1173,8 @@ spec:
                 properties:
                   attempt:
                     description: >-
-                      Job-wide restarts and resumes so far. Each container sees its own in
-                      `TRAINYARD_ATTEMPT`.
+                      The number of job-wide restarts and resumes so far. Each container has its
+                      attempt in `TRAINYARD_ATTEMPT`.
                     minimum: 0.0
                     type: integer
                   completionTime:
@@ -1187,7 +1198,7 @@ spec:
                           nullable: true
                           type: string
                         message:
-                          description: The same in words.
+                          description: What happened, as a sentence.
                           type: string
                         reason:
                           description: The kind's name and what happened, such as `PyTorchJobRunning`.
@@ -1208,16 +1219,16 @@ spec:
                     minimum: 0.0
                     type: integer
                   failures:
-                    description: The last five incidents, the newest last, each by its root cause.
+                    description: The root causes of the last five incidents, the newest last.
                     items:
                       description: The root cause of one incident.
                       properties:
                         attempt:
-                          description: The attempt it happened in.
+                          description: The attempt in which the failure happened.
                           minimum: 0.0
                           type: integer
                         disruption:
-                          description: Whether the cluster caused it, not the job.
+                          description: Whether the cluster caused the failure, as opposed to the job itself.
                           type: boolean
                         exitCode:
                           description: The process's exit code, if it had one.
@@ -1228,7 +1239,7 @@ spec:
                           description: The termination message, or the last lines that the process wrote.
                           type: string
                         node:
-                          description: The node it ran on.
+                          description: The node that the pod ran on.
                           type: string
                         pod:
                           description: The pod that failed first. Empty if no one pod was the cause.
@@ -1237,7 +1248,7 @@ spec:
                           description: What happened, such as `OOMKilled` or `EvictionByEvictionAPI`.
                           type: string
                         time:
-                          description: When it happened.
+                          description: When the failure happened.
                           format: date-time
                           type: string
                       required:
@@ -1257,7 +1268,7 @@ spec:
                         description: Whether a policy or a Command holds the job until it is resumed.
                         type: boolean
                       attemptStartTime:
-                        description: When this attempt was allowed to make pods.
+                        description: When this attempt was allowed to create pods.
                         format: date-time
                         nullable: true
                         type: string
@@ -1266,8 +1277,8 @@ spec:
                         type: boolean
                       firstGeneration:
                         description: >-
-                          The generation of the spec that the first pods were made from. A later one is
-                          an edit, which never fails a job.
+                          The generation of the spec that the first pods were created from. A later
+                          generation is an edit, which never fails a job.
                         format: int64
                         nullable: true
                         type: integer
@@ -1277,14 +1288,14 @@ spec:
                           type: string
                         type: array
                       incidentOpen:
-                        description: "Whether the newest of `failures` is still open: the attempt's pods are stopping, and nothing is charged yet."
+                        description: "Whether the newest incident in `failures` is still open: the attempt's pods are stopping, and no restart has been counted for it yet."
                         type: boolean
                       retry:
                         description: The latest retry.
                         nullable: true
                         properties:
                           notBefore:
-                            description: No pod is made before this time.
+                            description: No pod is created before this time.
                             format: date-time
                             type: string
                           streak:
@@ -1301,16 +1312,16 @@ spec:
                           description: A policy whose delay is running.
                           properties:
                             indexes:
-                              description: The replicas it concerns. Empty for the whole role.
+                              description: The replicas that the delay applies to. Empty means the whole role.
                               type: string
                             reason:
                               description: The policy's trigger, such as `PodEvicted`.
                               type: string
                             role:
-                              description: The role it concerns. Empty for the whole job.
+                              description: The role that the delay applies to. Empty means the whole job.
                               type: string
                             since:
-                              description: When the trigger began to hold.
+                              description: When the delay began.
                               format: date-time
                               type: string
                           required:
@@ -1323,7 +1334,7 @@ spec:
                     description: One line on what is going on or wrong.
                     type: string
                   observedGeneration:
-                    description: The generation of the spec that this status answers.
+                    description: The generation of the spec that this status describes.
                     format: int64
                     nullable: true
                     type: integer
@@ -1358,8 +1369,8 @@ spec:
                           type: string
                         containerRestarts:
                           description: >-
-                            The restarts by the kubelet, in each replica's current pod, that are accounted
-                            for.
+                            How many of the kubelet's container restarts in each replica's current pod have
+                            already been counted.
                           type: string
                         failed:
                           description: Replicas that failed and were not replaced.
@@ -1370,8 +1381,8 @@ spec:
                           type: string
                         incarnations:
                           description: >-
-                            How often each replica's pod has been written off in this attempt, such as
-                            `0-3:1,7:2`. A pod that carries a lower number is accounted for.
+                            How often each replica's pod has been given up for a new one in this attempt,
+                            such as `0-3:1,7:2`. A pod that carries a lower number has already been counted.
                           type: string
                         labelSelector:
                           description: Kept for Kubeflow's clients. Use `selector`.
@@ -1427,12 +1438,12 @@ spec:
                         startedIndexes:
                           description: >-
                             Replicas whose current pod has started, such as `0-3,7`. This tells a lost pod
-                            from one never made.
+                            from one that was never created.
                           type: string
                         succeeded:
                           description: >-
-                            Replicas that succeeded. Once the job has, also those that were still running
-                            then.
+                            Replicas that succeeded. When the job succeeds, the replicas that are still
+                            running are counted too.
                           minimum: 0.0
                           type: integer
                       type: object
@@ -1447,33 +1458,33 @@ spec:
                     nullable: true
                     properties:
                       failed:
-                        description: Its pods that failed.
+                        description: How many of the group's pods have failed.
                         minimum: 0.0
                         type: integer
                       message:
-                        description: The message of its newest condition or event.
+                        description: The message of the PodGroup's newest condition or event.
                         type: string
                       phase:
-                        description: Its phase.
+                        description: The PodGroup's phase.
                         type: string
                       podGroup:
                         default: ""
                         description: The PodGroup's name.
                         type: string
                       reason:
-                        description: The reason of its newest condition or event.
+                        description: The reason of the PodGroup's newest condition or event.
                         type: string
                       running:
-                        description: Its pods that run.
+                        description: How many of the group's pods are running.
                         minimum: 0.0
                         type: integer
                       succeeded:
-                        description: Its pods that succeeded.
+                        description: How many of the group's pods have succeeded.
                         minimum: 0.0
                         type: integer
                     type: object
                   startTime:
-                    description: When the job was first allowed to make pods, or was last resumed.
+                    description: When the job was first allowed to create pods, or was last resumed.
                     format: date-time
                     nullable: true
                     type: string
@@ -1484,12 +1495,12 @@ spec:
                   description: A phase that a job has been in.
                   properties:
                     lastTransitionTime:
-                      description: When it last began.
+                      description: When the job last entered this phase.
                       format: date-time
                       nullable: true
                       type: string
                     status:
-                      description: The phase.
+                      description: The job's phase.
                       enum:
                       - Pending
                       - Running
@@ -1509,7 +1520,7 @@ spec:
               controlledResources:
                 additionalProperties:
                   type: string
-                description: The plugins at work, and the claims in use.
+                description: The plugins and the claims that the job uses.
                 type: object
               failed:
                 description: Replicas that failed and were not replaced.
@@ -1538,7 +1549,7 @@ spec:
                 nullable: true
                 type: string
               state:
-                description: Its phase, and why.
+                description: The job's phase, and the reason for it.
                 properties:
                   lastTransitionTime:
                     description: When the phase began.
@@ -1564,7 +1575,7 @@ spec:
                     nullable: true
                     type: string
                   reason:
-                    description: Why, in one word, such as `RestartJobOnPodFailed`.
+                    description: The reason for the phase, in one word, such as `RestartJobOnPodFailed`.
                     type: string
                 type: object
               succeeded:
@@ -1579,10 +1590,12 @@ spec:
                       additionalProperties:
                         minimum: 0.0
                         type: integer
-                      description: How many are in each pod phase.
+                      description: The number of the task's pods in each pod phase.
                       type: object
                   type: object
-                description: The same counts for each task, without pods that are being deleted.
+                description: >-
+                  The number of each task's pods in each phase, without pods that are being
+                  deleted.
                 type: object
               terminating:
                 description: Pods that are being deleted.

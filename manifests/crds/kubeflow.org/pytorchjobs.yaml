@@ -61,8 +61,9 @@ spec:
                     type: integer
                   metrics:
                     description: >-
-                      Metrics, as in an autoscaling/v2 autoscaler. With any, one scales the workers
-                      between the two bounds.
+                      Metrics, as in an autoscaling/v2 HorizontalPodAutoscaler. If there are any, the
+                      job gets an autoscaler that scales its workers between `minReplicas` and
+                      `maxReplicas`.
                     items:
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
@@ -95,10 +96,10 @@ spec:
                       description: One option for a rendezvous backend.
                       properties:
                         key:
-                          description: Its name, such as `timeout`.
+                          description: The option's name, such as `timeout`.
                           type: string
                         value:
-                          description: Its value.
+                          description: The option's value.
                           type: string
                       type: object
                     type: array
@@ -637,8 +638,8 @@ spec:
                     type: integer
                   cleanPodPolicy:
                     description: >-
-                      Which pods are deleted when the job ends. Unset, none is, but those left with
-                      nothing to do are stopped.
+                      Which pods are deleted when the job ends. If this is unset, no pod is deleted,
+                      but pods that have nothing left to do are stopped.
                     enum:
                     - All
                     - Running
@@ -674,7 +675,8 @@ spec:
                       lostNodeTimeout:
                         description: >-
                           Force-deletes a pod that has been terminating on an unreachable node for this
-                          long, such as `5m`. Unset, the job waits and says so.
+                          long, such as `5m`. If this is unset, the job waits for the pod, and its message
+                          says so.
                         maxLength: 64
                         type: string
                         x-kubernetes-validations:
@@ -707,8 +709,8 @@ spec:
                     properties:
                       minAvailable:
                         description: >-
-                          How many pods must be placed together. The default is all that do not wait for
-                          another role.
+                          How many pods must be placed together. The default is every pod that does not
+                          wait for another role.
                         format: int32
                         maximum: 2147483647.0
                         minimum: 0.0
@@ -765,8 +767,8 @@ spec:
             properties:
               attempt:
                 description: >-
-                  Job-wide restarts and resumes so far. Each container sees its own in
-                  `TRAINYARD_ATTEMPT`.
+                  The number of job-wide restarts and resumes so far. Each container has its
+                  attempt in `TRAINYARD_ATTEMPT`.
                 minimum: 0.0
                 type: integer
               completionTime:
@@ -790,7 +792,7 @@ spec:
                       nullable: true
                       type: string
                     message:
-                      description: The same in words.
+                      description: What happened, as a sentence.
                       type: string
                     reason:
                       description: The kind's name and what happened, such as `PyTorchJobRunning`.
@@ -811,16 +813,16 @@ spec:
                 minimum: 0.0
                 type: integer
               failures:
-                description: The last five incidents, the newest last, each by its root cause.
+                description: The root causes of the last five incidents, the newest last.
                 items:
                   description: The root cause of one incident.
                   properties:
                     attempt:
-                      description: The attempt it happened in.
+                      description: The attempt in which the failure happened.
                       minimum: 0.0
                       type: integer
                     disruption:
-                      description: Whether the cluster caused it, not the job.
+                      description: Whether the cluster caused the failure, as opposed to the job itself.
                       type: boolean
                     exitCode:
                       description: The process's exit code, if it had one.
@@ -831,7 +833,7 @@ spec:
                       description: The termination message, or the last lines that the process wrote.
                       type: string
                     node:
-                      description: The node it ran on.
+                      description: The node that the pod ran on.
                       type: string
                     pod:
                       description: The pod that failed first. Empty if no one pod was the cause.
@@ -840,7 +842,7 @@ spec:
                       description: What happened, such as `OOMKilled` or `EvictionByEvictionAPI`.
                       type: string
                     time:
-                      description: When it happened.
+                      description: When the failure happened.
                       format: date-time
                       type: string
                   required:
@@ -860,7 +862,7 @@ spec:
                     description: Whether a policy or a Command holds the job until it is resumed.
                     type: boolean
                   attemptStartTime:
-                    description: When this attempt was allowed to make pods.
+                    description: When this attempt was allowed to create pods.
                     format: date-time
                     nullable: true
                     type: string
@@ -869,8 +871,8 @@ spec:
                     type: boolean
                   firstGeneration:
                     description: >-
-                      The generation of the spec that the first pods were made from. A later one is
-                      an edit, which never fails a job.
+                      The generation of the spec that the first pods were created from. A later
+                      generation is an edit, which never fails a job.
                     format: int64
                     nullable: true
                     type: integer
@@ -880,14 +882,14 @@ spec:
                       type: string
                     type: array
                   incidentOpen:
-                    description: "Whether the newest of `failures` is still open: the attempt's pods are stopping, and nothing is charged yet."
+                    description: "Whether the newest incident in `failures` is still open: the attempt's pods are stopping, and no restart has been counted for it yet."
                     type: boolean
                   retry:
                     description: The latest retry.
                     nullable: true
                     properties:
                       notBefore:
-                        description: No pod is made before this time.
+                        description: No pod is created before this time.
                         format: date-time
                         type: string
                       streak:
@@ -904,16 +906,16 @@ spec:
                       description: A policy whose delay is running.
                       properties:
                         indexes:
-                          description: The replicas it concerns. Empty for the whole role.
+                          description: The replicas that the delay applies to. Empty means the whole role.
                           type: string
                         reason:
                           description: The policy's trigger, such as `PodEvicted`.
                           type: string
                         role:
-                          description: The role it concerns. Empty for the whole job.
+                          description: The role that the delay applies to. Empty means the whole job.
                           type: string
                         since:
-                          description: When the trigger began to hold.
+                          description: When the delay began.
                           format: date-time
                           type: string
                       required:
@@ -926,7 +928,7 @@ spec:
                 description: One line on what is going on or wrong.
                 type: string
               observedGeneration:
-                description: The generation of the spec that this status answers.
+                description: The generation of the spec that this status describes.
                 format: int64
                 nullable: true
                 type: integer
@@ -961,8 +963,8 @@ spec:
                       type: string
                     containerRestarts:
                       description: >-
-                        The restarts by the kubelet, in each replica's current pod, that are accounted
-                        for.
+                        How many of the kubelet's container restarts in each replica's current pod have
+                        already been counted.
                       type: string
                     failed:
                       description: Replicas that failed and were not replaced.
@@ -973,8 +975,8 @@ spec:
                       type: string
                     incarnations:
                       description: >-
-                        How often each replica's pod has been written off in this attempt, such as
-                        `0-3:1,7:2`. A pod that carries a lower number is accounted for.
+                        How often each replica's pod has been given up for a new one in this attempt,
+                        such as `0-3:1,7:2`. A pod that carries a lower number has already been counted.
                       type: string
                     labelSelector:
                       description: Kept for Kubeflow's clients. Use `selector`.
@@ -1030,12 +1032,12 @@ spec:
                     startedIndexes:
                       description: >-
                         Replicas whose current pod has started, such as `0-3,7`. This tells a lost pod
-                        from one never made.
+                        from one that was never created.
                       type: string
                     succeeded:
                       description: >-
-                        Replicas that succeeded. Once the job has, also those that were still running
-                        then.
+                        Replicas that succeeded. When the job succeeds, the replicas that are still
+                        running are counted too.
                       minimum: 0.0
                       type: integer
                   type: object
@@ -1050,33 +1052,33 @@ spec:
                 nullable: true
                 properties:
                   failed:
-                    description: Its pods that failed.
+                    description: How many of the group's pods have failed.
                     minimum: 0.0
                     type: integer
                   message:
-                    description: The message of its newest condition or event.
+                    description: The message of the PodGroup's newest condition or event.
                     type: string
                   phase:
-                    description: Its phase.
+                    description: The PodGroup's phase.
                     type: string
                   podGroup:
                     default: ""
                     description: The PodGroup's name.
                     type: string
                   reason:
-                    description: The reason of its newest condition or event.
+                    description: The reason of the PodGroup's newest condition or event.
                     type: string
                   running:
-                    description: Its pods that run.
+                    description: How many of the group's pods are running.
                     minimum: 0.0
                     type: integer
                   succeeded:
-                    description: Its pods that succeeded.
+                    description: How many of the group's pods have succeeded.
                     minimum: 0.0
                     type: integer
                 type: object
               startTime:
-                description: When the job was first allowed to make pods, or was last resumed.
+                description: When the job was first allowed to create pods, or was last resumed.
                 format: date-time
                 nullable: true
                 type: string

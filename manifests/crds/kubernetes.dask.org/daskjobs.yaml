@@ -67,7 +67,7 @@ spec:
                         type: string
                     type: object
                   spec:
-                    description: Its scheduler and workers.
+                    description: The cluster's scheduler and workers.
                     properties:
                       idleTimeout:
                         description: "Accepted and ignored: a job's cluster lives as long as its runner."
@@ -77,7 +77,7 @@ spec:
                         description: The scheduler and its Service.
                         properties:
                           metadata:
-                            description: Labels and annotations for its pod and its Service.
+                            description: Labels and annotations for the scheduler's pod and Service.
                             properties:
                               annotations:
                                 additionalProperties:
@@ -102,8 +102,8 @@ spec:
                             type: object
                           service:
                             description: >-
-                              The spec of its Service, with selector and ports. Clients use the port named
-                              `tcp-comm`, or else 8786.
+                              The spec of the scheduler's Service, with selector and ports. Clients use the
+                              port named `tcp-comm`, or else 8786.
                             properties:
                               allocateLoadBalancerNodePorts:
                                 type: boolean
@@ -161,7 +161,7 @@ spec:
                                 type: string
                             type: object
                           spec:
-                            description: Its pod.
+                            description: The spec of the scheduler's pod.
                             properties:
                               activeDeadlineSeconds:
                                 type: integer
@@ -593,7 +593,7 @@ spec:
                         description: The workers.
                         properties:
                           metadata:
-                            description: Labels and annotations for their pods.
+                            description: Labels and annotations for the workers' pods.
                             properties:
                               annotations:
                                 additionalProperties:
@@ -618,13 +618,13 @@ spec:
                             type: object
                           replicas:
                             default: 1
-                            description: How many there are. `kubectl scale` changes it.
+                            description: The number of workers. `kubectl scale` changes it.
                             format: int32
                             maximum: 9998.0
                             minimum: 0.0
                             type: integer
                           spec:
-                            description: Each one's pod.
+                            description: The spec of each worker's pod.
                             properties:
                               activeDeadlineSeconds:
                                 type: integer
@@ -1542,8 +1542,8 @@ spec:
                     type: integer
                   cleanPodPolicy:
                     description: >-
-                      Which pods are deleted when the job ends. Unset, none is, but those left with
-                      nothing to do are stopped.
+                      Which pods are deleted when the job ends. If this is unset, no pod is deleted,
+                      but pods that have nothing left to do are stopped.
                     enum:
                     - All
                     - Running
@@ -1579,7 +1579,8 @@ spec:
                       lostNodeTimeout:
                         description: >-
                           Force-deletes a pod that has been terminating on an unreachable node for this
-                          long, such as `5m`. Unset, the job waits and says so.
+                          long, such as `5m`. If this is unset, the job waits for the pod, and its message
+                          says so.
                         maxLength: 64
                         type: string
                         x-kubernetes-validations:
@@ -1612,8 +1613,8 @@ spec:
                     properties:
                       minAvailable:
                         description: >-
-                          How many pods must be placed together. The default is all that do not wait for
-                          another role.
+                          How many pods must be placed together. The default is every pod that does not
+                          wait for another role.
                         format: int32
                         maximum: 2147483647.0
                         minimum: 0.0
@@ -1666,8 +1667,8 @@ spec:
             properties:
               clusterName:
                 description: >-
-                  The value of the label `dask.org/cluster-name` on the job's pods, once the
-                  scheduler's exists.
+                  The value of the label `dask.org/cluster-name` on the job's pods. It is set
+                  once the scheduler's pod exists.
                 nullable: true
                 type: string
               common:
@@ -1676,8 +1677,8 @@ spec:
                 properties:
                   attempt:
                     description: >-
-                      Job-wide restarts and resumes so far. Each container sees its own in
-                      `TRAINYARD_ATTEMPT`.
+                      The number of job-wide restarts and resumes so far. Each container has its
+                      attempt in `TRAINYARD_ATTEMPT`.
                     minimum: 0.0
                     type: integer
                   completionTime:
@@ -1701,7 +1702,7 @@ spec:
                           nullable: true
                           type: string
                         message:
-                          description: The same in words.
+                          description: What happened, as a sentence.
                           type: string
                         reason:
                           description: The kind's name and what happened, such as `PyTorchJobRunning`.
@@ -1722,16 +1723,16 @@ spec:
                     minimum: 0.0
                     type: integer
                   failures:
-                    description: The last five incidents, the newest last, each by its root cause.
+                    description: The root causes of the last five incidents, the newest last.
                     items:
                       description: The root cause of one incident.
                       properties:
                         attempt:
-                          description: The attempt it happened in.
+                          description: The attempt in which the failure happened.
                           minimum: 0.0
                           type: integer
                         disruption:
-                          description: Whether the cluster caused it, not the job.
+                          description: Whether the cluster caused the failure, as opposed to the job itself.
                           type: boolean
                         exitCode:
                           description: The process's exit code, if it had one.
@@ -1742,7 +1743,7 @@ spec:
                           description: The termination message, or the last lines that the process wrote.
                           type: string
                         node:
-                          description: The node it ran on.
+                          description: The node that the pod ran on.
                           type: string
                         pod:
                           description: The pod that failed first. Empty if no one pod was the cause.
@@ -1751,7 +1752,7 @@ spec:
                           description: What happened, such as `OOMKilled` or `EvictionByEvictionAPI`.
                           type: string
                         time:
-                          description: When it happened.
+                          description: When the failure happened.
                           format: date-time
                           type: string
                       required:
@@ -1771,7 +1772,7 @@ spec:
                         description: Whether a policy or a Command holds the job until it is resumed.
                         type: boolean
                       attemptStartTime:
-                        description: When this attempt was allowed to make pods.
+                        description: When this attempt was allowed to create pods.
                         format: date-time
                         nullable: true
                         type: string
@@ -1780,8 +1781,8 @@ spec:
                         type: boolean
                       firstGeneration:
                         description: >-
-                          The generation of the spec that the first pods were made from. A later one is
-                          an edit, which never fails a job.
+                          The generation of the spec that the first pods were created from. A later
+                          generation is an edit, which never fails a job.
                         format: int64
                         nullable: true
                         type: integer
@@ -1791,14 +1792,14 @@ spec:
                           type: string
                         type: array
                       incidentOpen:
-                        description: "Whether the newest of `failures` is still open: the attempt's pods are stopping, and nothing is charged yet."
+                        description: "Whether the newest incident in `failures` is still open: the attempt's pods are stopping, and no restart has been counted for it yet."
                         type: boolean
                       retry:
                         description: The latest retry.
                         nullable: true
                         properties:
                           notBefore:
-                            description: No pod is made before this time.
+                            description: No pod is created before this time.
                             format: date-time
                             type: string
                           streak:
@@ -1815,16 +1816,16 @@ spec:
                           description: A policy whose delay is running.
                           properties:
                             indexes:
-                              description: The replicas it concerns. Empty for the whole role.
+                              description: The replicas that the delay applies to. Empty means the whole role.
                               type: string
                             reason:
                               description: The policy's trigger, such as `PodEvicted`.
                               type: string
                             role:
-                              description: The role it concerns. Empty for the whole job.
+                              description: The role that the delay applies to. Empty means the whole job.
                               type: string
                             since:
-                              description: When the trigger began to hold.
+                              description: When the delay began.
                               format: date-time
                               type: string
                           required:
@@ -1837,7 +1838,7 @@ spec:
                     description: One line on what is going on or wrong.
                     type: string
                   observedGeneration:
-                    description: The generation of the spec that this status answers.
+                    description: The generation of the spec that this status describes.
                     format: int64
                     nullable: true
                     type: integer
@@ -1872,8 +1873,8 @@ spec:
                           type: string
                         containerRestarts:
                           description: >-
-                            The restarts by the kubelet, in each replica's current pod, that are accounted
-                            for.
+                            How many of the kubelet's container restarts in each replica's current pod have
+                            already been counted.
                           type: string
                         failed:
                           description: Replicas that failed and were not replaced.
@@ -1884,8 +1885,8 @@ spec:
                           type: string
                         incarnations:
                           description: >-
-                            How often each replica's pod has been written off in this attempt, such as
-                            `0-3:1,7:2`. A pod that carries a lower number is accounted for.
+                            How often each replica's pod has been given up for a new one in this attempt,
+                            such as `0-3:1,7:2`. A pod that carries a lower number has already been counted.
                           type: string
                         labelSelector:
                           description: Kept for Kubeflow's clients. Use `selector`.
@@ -1941,12 +1942,12 @@ spec:
                         startedIndexes:
                           description: >-
                             Replicas whose current pod has started, such as `0-3,7`. This tells a lost pod
-                            from one never made.
+                            from one that was never created.
                           type: string
                         succeeded:
                           description: >-
-                            Replicas that succeeded. Once the job has, also those that were still running
-                            then.
+                            Replicas that succeeded. When the job succeeds, the replicas that are still
+                            running are counted too.
                           minimum: 0.0
                           type: integer
                       type: object
@@ -1961,33 +1962,33 @@ spec:
                     nullable: true
                     properties:
                       failed:
-                        description: Its pods that failed.
+                        description: How many of the group's pods have failed.
                         minimum: 0.0
                         type: integer
                       message:
-                        description: The message of its newest condition or event.
+                        description: The message of the PodGroup's newest condition or event.
                         type: string
                       phase:
-                        description: Its phase.
+                        description: The PodGroup's phase.
                         type: string
                       podGroup:
                         default: ""
                         description: The PodGroup's name.
                         type: string
                       reason:
-                        description: The reason of its newest condition or event.
+                        description: The reason of the PodGroup's newest condition or event.
                         type: string
                       running:
-                        description: Its pods that run.
+                        description: How many of the group's pods are running.
                         minimum: 0.0
                         type: integer
                       succeeded:
-                        description: Its pods that succeeded.
+                        description: How many of the group's pods have succeeded.
                         minimum: 0.0
                         type: integer
                     type: object
                   startTime:
-                    description: When the job was first allowed to make pods, or was last resumed.
+                    description: When the job was first allowed to create pods, or was last resumed.
                     format: date-time
                     nullable: true
                     type: string
@@ -2008,7 +2009,7 @@ spec:
                       nullable: true
                       type: string
                     message:
-                      description: The same in words.
+                      description: What happened, as a sentence.
                       type: string
                     reason:
                       description: The kind's name and what happened, such as `PyTorchJobRunning`.
