@@ -141,7 +141,9 @@ fn start(dir: &Path, port: &Port, state: Arc<State>) -> Result<JoinHandle<()>> {
             let (handshake, state) = (tls.accept(stream), state.clone());
             tokio::spawn(async move {
                 let service = service_fn(|request| review(&state, request));
-                anyhow::Ok(http1::Builder::new().serve_connection(TokioIo::new(handshake.await?), service).await?)
+                // A connection that was kept open would still answer for a later webhook on the same port.
+                let stream = TokioIo::new(handshake.await?);
+                anyhow::Ok(http1::Builder::new().keep_alive(false).serve_connection(stream, service).await?)
             });
         }
     }))
