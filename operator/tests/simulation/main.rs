@@ -2,11 +2,15 @@
 //!
 //! - `cargo test --workspace --test simulation` plays a fixed range of seeds, and the scenarios that once found bugs.
 //! - `SIMULATION_SEEDS=0..5000` before that command makes a longer run, and `SIMULATION_SEEDS=17` replays one seed.
+//! - `SIMULATION_FAULTS=skewed-clocks,refused-deletes` leaves out the other faults that `faults.rs` names.
 //! - A failure lists the seeds that failed, shrinks the first, and prints its steps and a trace of all that happened.
 //! - `PROPTEST_MAX_SHRINK_ITERS` bounds the shrinking, and `-- --nocapture` shows how often each state was reached.
 //! - To keep a failure as a test, write its steps into `regressions.rs`.
 #![cfg(test)]
 
+mod chance;
+mod faults;
+mod interference;
 mod journal;
 mod model;
 mod operator;
@@ -18,9 +22,9 @@ mod spec;
 mod steps;
 mod world;
 
-use std::collections::BTreeMap;
-use std::env;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
+use std::{env, thread};
 
 use proptest::strategy::{Strategy, ValueTree};
 use proptest::test_runner::{Config, RngAlgorithm, TestCaseError, TestError, TestRng, TestRunner};
@@ -31,13 +35,20 @@ use self::world::play;
 
 const USUAL_SEEDS: Range<u64> = 0..200;
 
+struct Run {
+    seed: u64,
+    reached: BTreeSet<String>,
+    verdict: anyhow::Result<()>,
+}
+
 #[test]
 fn every_promise_holds_whatever_the_cluster_does() {
     let asked = seeds_asked_for();
     let (mut reached, mut failures) = (BTreeMap::<String, u32>::new(), Vec::new());
-    for seed in asked.clone().unwrap_or(USUAL_SEEDS) {
-        let (journal, verdict) = play(&scenario_of(seed));
-        journal.reached.into_iter().for_each(|state| *reached.entry(state).or_default() += 1);
+    for Run { seed, reached: states, verdict } in play_all(asked.clone().unwrap_or(USUAL_SEEDS)) {
+        for state in states {
+            *reached.entry(state).or_default() += 1;
+        }
         if let Err(violation) = verdict {
             eprintln!("seed {seed}: {violation}");
             failures.push(seed);
@@ -48,7 +59,8 @@ fn every_promise_holds_whatever_the_cluster_does() {
         panic!("{}\nSeeds {failures:?} failed. Replay one with SIMULATION_SEEDS={seed}", shrunk(seed));
     }
     let missed: Vec<_> = MUST_REACH.iter().filter(|state| !reached.contains_key(**state)).collect();
-    assert!(asked.is_some() || missed.is_empty(), "no run reached {missed:?}");
+    let is_usual = asked.is_none() && faults::asked_for().is_none();
+    assert!(!is_usual || missed.is_empty(), "no run reached {missed:?}");
 }
 
 #[test]
@@ -72,14 +84,39 @@ fn runner(seed: u64) -> TestRunner {
     TestRunner::new_with_rng(config, TestRng::from_seed(RngAlgorithm::ChaCha, &seed.to_le_bytes().repeat(4)))
 }
 
+fn scenarios() -> impl Strategy<Value = Scenario> {
+    let asked = faults::asked_for();
+    let with_the_faults_asked_for = move |scenario| match &asked {
+        Some(faults) => faults::only(faults, scenario),
+        None => scenario,
+    };
+    chance::scenario().prop_map(with_the_faults_asked_for).prop_map(chance::exposed_to_its_skews)
+}
+
+/// Shares the seeds out among the cores, and gives the runs in the order of their seeds.
+fn play_all(seeds: Range<u64>) -> Vec<Run> {
+    let cores = thread::available_parallelism().map_or(1, usize::from);
+    let play_seed = |seed| {
+        let (journal, verdict) = play(&scenario_of(seed));
+        Run { seed, reached: journal.reached, verdict }
+    };
+    let play_share = |core| seeds.clone().skip(core).step_by(cores).map(play_seed).collect::<Vec<_>>();
+    let mut runs: Vec<_> = thread::scope(|scope| {
+        let shares: Vec<_> = (0..cores).map(|core| scope.spawn(move || play_share(core))).collect();
+        shares.into_iter().flat_map(|share| share.join().unwrap()).collect()
+    });
+    runs.sort_by_key(|run| run.seed);
+    runs
+}
+
 fn scenario_of(seed: u64) -> Scenario {
-    scenario::any().new_tree(&mut runner(seed)).unwrap().current()
+    scenarios().new_tree(&mut runner(seed)).unwrap().current()
 }
 
 /// The smallest failing scenario that a seed's shrinks to, with its trace.
 fn shrunk(seed: u64) -> String {
     let mut runner = runner(seed);
-    let tree = scenario::any().new_tree(&mut runner).unwrap();
+    let tree = scenarios().new_tree(&mut runner).unwrap();
     let test = |scenario| play(&scenario).1.map_err(|violation| TestCaseError::fail(violation.to_string()));
     let Err(TestError::Fail(violation, scenario)) = runner.run_one(tree, test) else {
         return format!("seed {seed} did not fail again, so the run is not deterministic");

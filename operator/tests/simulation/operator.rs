@@ -13,11 +13,11 @@ use parking_lot::Mutex;
 use serde_json::Value;
 use trainyard::cluster::pass::{self, Context, Outcome};
 use trainyard::cluster::wire::Encoded;
-use trainyard::cluster::{Cache, Call, Change, Failure, Feed, Server, Topic};
-use trainyard::engine::resource::{CRD, POD, Resource};
-use trainyard::kinds::{KINDS, Settings};
+use trainyard::cluster::{Cache, Call, Change, Failure, Feed, Server, Topic, Verb};
+use trainyard::engine::resource::{POD, Resource};
+use trainyard::kinds::{KINDS, Kind, Settings};
 
-use crate::model::{Clock, Cluster, Sight, Update, Verdict, metadata_of, owner_of, text};
+use crate::model::{Clock, Cluster, Life, Moment, Sight, Update, Verdict, metadata_of, owner_of, text};
 use crate::scenario::Watches;
 
 pub type Reply = Result<Bytes, Failure>;
@@ -33,6 +33,7 @@ pub struct Request {
     pub job: String,
     /// What the process had been shown when that pass began.
     pub sights: Rc<Sights>,
+    pub began: Moment,
     reply_to: oneshot::Sender<Reply>,
 }
 
@@ -40,6 +41,7 @@ pub struct Request {
 struct Line {
     job: String,
     sights: Rc<Sights>,
+    began: Moment,
     outbox: mpsc::Sender<Request>,
     rush: bool,
 }
@@ -47,7 +49,8 @@ struct Line {
 impl Server for Line {
     async fn send(&self, call: Call) -> Reply {
         let (reply_to, reply) = oneshot::channel();
-        self.outbox.send(Request { call, job: self.job.clone(), sights: self.sights.clone(), reply_to }).unwrap();
+        let (job, sights) = (self.job.clone(), self.sights.clone());
+        self.outbox.send(Request { call, job, sights, began: self.began, reply_to }).unwrap();
         reply.await.unwrap()
     }
 
@@ -60,6 +63,10 @@ impl Server for Line {
 #[derive(Clone, Debug)]
 pub enum Move {
     Hear(Feed),
+    /// Starts a watch that a kind needs now.
+    List(Feed),
+    /// Starts all watches anew, because a pass has asked for that.
+    Relist,
     TakeReply(usize),
     Arrive(usize),
     Pass(String),
@@ -76,6 +83,11 @@ pub struct Operator {
     passes: BTreeMap<String, LocalBoxFuture<'static, Outcome>>,
     dirty: BTreeSet<String>,
     backlogs: BTreeMap<Feed, Backlog>,
+    /// The kinds whose CRD is ours, with the feeds that each needs.
+    served: Vec<(&'static Kind, BTreeSet<Feed>)>,
+    /// The feeds that are needed and have not been listed yet.
+    unlisted: BTreeSet<Feed>,
+    must_relist: bool,
     sights: Sights,
     cache: Rc<Mutex<Cache>>,
     settings: Settings,
@@ -85,8 +97,6 @@ pub struct Operator {
 
 impl Operator {
     pub fn start(cluster: &Cluster, settings: Settings, rush: bool) -> Self {
-        let installed = |name: &str| cluster.store.get(CRD, name).is_some();
-        let feeds = KINDS.iter().flat_map(|kind| Feed::of_kind(kind, installed)).chain([Feed::CRDS]);
         let mut operator = Self {
             rush,
             stalled: BTreeSet::new(),
@@ -95,15 +105,22 @@ impl Operator {
             replies: Vec::new(),
             passes: BTreeMap::new(),
             dirty: BTreeSet::new(),
-            backlogs: feeds.map(|feed| (feed, VecDeque::new())).collect(),
+            backlogs: BTreeMap::new(),
+            served: Vec::new(),
+            unlisted: BTreeSet::new(),
+            must_relist: false,
             sights: Sights::new(),
             cache: Rc::default(),
             settings,
             clock: cluster.store.clock.clone(),
             wire: mpsc::channel(),
         };
-        for watches in [Watches::Jobs, Watches::Pods, Watches::Others] {
-            operator.relist(cluster, watches);
+        operator.list(cluster, Feed::CRDS);
+        // Jobs come first, so that nothing has been shown yet that listing them could count as forgotten.
+        let mut feeds = Vec::from_iter(operator.unlisted.clone());
+        feeds.sort_by_key(|feed| feed.topic != Topic::Jobs);
+        for feed in feeds {
+            operator.list(cluster, feed);
         }
         operator
     }
@@ -124,28 +141,68 @@ impl Operator {
     /// Skips whatever these watches have not shown.
     pub fn relist(&mut self, cluster: &Cluster, watches: Watches) {
         for feed in self.feeds(watches) {
-            self.backlogs.insert(feed, VecDeque::new());
-            let mut uids = HashSet::new();
-            for object in cluster.store.list(feed.resource).filter(|object| selects(feed, feed.resource, object)) {
-                self.apply(feed, Change::Listed(Encoded::Json(&render(feed, object))));
-                uids.insert(text(object, "uid").to_owned());
-            }
-            self.apply(feed, Change::ListEnded { version: cluster.store.version, uids: &uids });
-        }
-        for life in cluster.lives.iter().filter(|_| watches == Watches::Pods) {
-            let too_early = !self.knows(&life.job);
-            if !life.gone {
-                self.see(&life.uid, life.sight());
-            } else if let Some(sight) = self.sights.get_mut(&life.uid) {
-                sight.verdict.get_or_insert(Verdict::Lost);
-                sight.too_early |= too_early;
+            // A list of the CRDs can end other watches.
+            if self.backlogs.contains_key(&feed) {
+                self.list(cluster, feed);
             }
         }
     }
 
+    /// The new watches are on new connections, so none of them is silent.
+    pub fn relist_all(&mut self, cluster: &Cluster) {
+        self.must_relist = false;
+        self.stalled.clear();
+        for watches in [Watches::Jobs, Watches::Pods, Watches::Others] {
+            self.relist(cluster, watches);
+        }
+    }
+
+    pub fn list(&mut self, cluster: &Cluster, feed: Feed) {
+        let is_new = self.unlisted.remove(&feed);
+        self.backlogs.insert(feed, VecDeque::new());
+        let mut uids = HashSet::new();
+        for object in cluster.store.list(feed.resource).filter(|object| selects(feed, feed.resource, object)) {
+            self.cache.lock().apply(feed, Change::Listed(Encoded::Json(&render(feed, object)))).unwrap();
+            uids.insert(text(object, "uid").to_owned());
+        }
+        self.apply(feed, Change::ListEnded { version: cluster.store.version, uids: &uids });
+        for life in &cluster.lives {
+            if feed.resource == POD && feed.topic == Topic::Owned(life.label.0) {
+                self.see_listed(life);
+            } else if is_new && feed.resource.kind == life.job_kind {
+                self.sights.entry(life.uid.clone()).and_modify(|sight| sight.forgotten = true);
+            }
+        }
+        if is_new {
+            let cache = self.cache.lock();
+            let needs_it = |kind| self.served.iter().any(|(served, feeds)| *served == kind && feeds.contains(&feed));
+            self.dirty.extend(cache.jobs().filter(|(_, job)| needs_it(job.kind)).map(|(id, _)| id.to_string()));
+        }
+    }
+
+    fn see_listed(&mut self, life: &Life) {
+        let too_early = !self.knows(&life.job);
+        if !life.gone && !life.unlabelled {
+            self.see(&life.uid, life.sight());
+        } else if let Some(sight) = self.sights.get_mut(&life.uid).filter(|_| life.gone) {
+            sight.verdict.get_or_insert(Verdict::Lost);
+            sight.too_early |= too_early;
+        }
+    }
+
+    pub fn sight_of(&self, life: &Life) -> Sight {
+        self.sights.get(&life.uid).copied().unwrap_or_default()
+    }
+
+    /// Whether it has been shown a pod and its job, and is not about to forget them.
+    pub fn is_in_step_on(&self, life: &Life) -> bool {
+        let knows_the_crds = self.backlogs[&Feed::CRDS].is_empty() && self.unlisted.is_empty();
+        knows_the_crds && self.knows(&life.job) && self.sights.contains_key(&life.uid)
+    }
+
     pub fn catch_up(&mut self, watches: Watches) {
         for feed in self.feeds(watches) {
-            while !self.backlogs[&feed].is_empty() {
+            while self.backlogs.get(&feed).is_some_and(|backlog| !backlog.is_empty()) {
                 self.hear(feed);
             }
         }
@@ -157,6 +214,8 @@ impl Operator {
         let due = self.alarms.iter().filter(|(_, at)| **at <= self.clock.millis()).map(|(job, _)| job);
         let waiting = self.dirty.iter().chain(due).filter(|job| !self.passes.contains_key(*job));
         (audible.map(|(feed, _)| Move::Hear(*feed)))
+            .chain(self.unlisted.iter().copied().map(Move::List))
+            .chain(self.must_relist.then_some(Move::Relist))
             .chain((0..self.replies.len()).map(Move::TakeReply))
             .chain((0..self.requests.len()).map(Move::Arrive))
             .chain(waiting.cloned().map(Move::Pass))
@@ -172,18 +231,22 @@ impl Operator {
         let json = render(feed, &update.object);
         let object = Encoded::Json(&json);
         self.apply(feed, if update.deleted { Change::Deleted(object) } else { Change::Put(object) });
-        if let Some(sight) = sight {
+        if let Some(sight) = sight.filter(|_| !update.unlabelled) {
             let too_early = update.deleted && !self.knows(owner_of(&update.object).unwrap());
             self.see(text(&update.object, "uid"), Sight { too_early, ..sight });
         }
     }
 
-    pub fn begin_pass(&mut self, job: &str) {
+    pub fn begin_pass(&mut self, job: &str, began: Moment) {
         self.dirty.remove(job);
         self.alarms.remove(job);
+        if !self.has_listed_all_for(job) {
+            return;
+        }
         let line = Line {
             job: job.to_owned(),
             sights: Rc::new(self.sights.clone()),
+            began,
             outbox: self.wire.0.clone(),
             rush: self.rush,
         };
@@ -207,6 +270,11 @@ impl Operator {
 
     pub fn take_reply(&mut self, position: usize) {
         let (request, reply) = self.replies.remove(position);
+        if let (Verb::Delete(options), true) = (&request.call.verb, reply.is_ok())
+            && let Some(sight) = options["preconditions"]["uid"].as_str().and_then(|uid| self.sights.get_mut(uid))
+        {
+            sight.seen_leaving |= sight.apparent.is_none();
+        }
         request.reply_to.send(reply).unwrap();
         self.poll(&request.job);
     }
@@ -215,6 +283,7 @@ impl Operator {
         let pass = self.passes.get_mut(job).unwrap();
         if let Poll::Ready(outcome) = pass.poll_unpin(&mut task::Context::from_waker(Waker::noop())) {
             self.passes.remove(job);
+            self.must_relist |= outcome.relist;
             // Rounded up, so that the time has come when the alarm rings.
             let millis = |wake: k8s_openapi::jiff::Timestamp| (wake.as_microsecond() + 999) / 1000;
             self.alarms.extend(outcome.wake.map(|wake| (job.to_owned(), millis(wake))));
@@ -229,7 +298,30 @@ impl Operator {
     }
 
     fn take_news(&mut self) {
-        self.dirty.extend(self.cache.lock().take_news().dirty.iter().map(ToString::to_string));
+        let news = self.cache.lock().take_news();
+        self.dirty.extend(news.dirty.iter().map(ToString::to_string));
+        if news.crds {
+            self.follow_crds();
+            self.take_news();
+        }
+    }
+
+    /// Watches exactly what the kinds need whose CRD is ours, as the operator's main loop does.
+    fn follow_crds(&mut self) {
+        let mut cache = self.cache.lock();
+        let ours = KINDS.iter().copied().filter(|kind| cache.crd_is_ours(&kind.resource.crd_name()) == Some(true));
+        self.served = ours.map(|kind| (kind, Feed::of_kind(kind, |name| cache.crd_is_ours(name).is_some()))).collect();
+        let needed: BTreeSet<_> =
+            self.served.iter().flat_map(|(_, feeds)| feeds).copied().chain([Feed::CRDS]).collect();
+        for (feed, _) in self.backlogs.extract_if(.., |feed, _| !needed.contains(feed)) {
+            cache.forget(feed);
+        }
+        self.unlisted = needed.into_iter().filter(|feed| !self.backlogs.contains_key(feed)).collect();
+    }
+
+    fn has_listed_all_for(&self, job: &str) -> bool {
+        let kind = self.cache.lock().job(job).map(|job| job.kind);
+        self.served.iter().any(|(served, feeds)| Some(*served) == kind && feeds.is_disjoint(&self.unlisted))
     }
 
     fn knows(&self, job: &str) -> bool {

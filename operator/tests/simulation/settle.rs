@@ -1,11 +1,9 @@
 //! Letting a run come to rest, and to its end.
 
 use anyhow::{Result, bail, ensure};
-use serde_json::json;
-use trainyard::engine::resource::POD_GROUPS;
 
 use crate::model::{Life, Node};
-use crate::oracle;
+use crate::oracle::{self, Record};
 use crate::scenario::{Edit, Step};
 use crate::spec::MISSING_IMAGE;
 use crate::world::World;
@@ -28,12 +26,15 @@ impl World {
                 last_change = (self.cluster.store.version, clock.millis());
             }
             let Some(alarm) = self.next_alarm().filter(|alarm| *alarm <= last_change.1 + SILENCE) else {
-                for job in self.jobs.iter().filter(|job| job.exists(&self.cluster)) {
+                let is_served =
+                    |job: &&Record| job.exists(&self.cluster) && self.cluster.serves(job.spec.kind.resource());
+                for job in self.jobs.iter().filter(is_served) {
                     oracle::check_at_rest(job, &self.cluster, &mut self.journal)?;
                 }
                 self.take(Step::Crash(0))?;
+                let version = self.cluster.store.version;
                 self.drain()?;
-                ensure!(self.cluster.store.version == last_change.0, "promise 7: a new operator wrote, at rest");
+                ensure!(self.cluster.store.version == version, "promise 7: a new operator wrote, at rest");
                 return Ok(());
             };
             clock.advance_to(alarm);
@@ -41,9 +42,23 @@ impl World {
         bail!("promise 7: the operator never stops writing, though nothing happens")
     }
 
+    pub fn elapse(&mut self, millis: i64) -> Result<()> {
+        let clock = self.cluster.store.clock.clone();
+        let end = clock.millis() + millis;
+        self.drain()?;
+        while let Some(alarm) = self.next_alarm().filter(|alarm| *alarm <= end) {
+            clock.advance_to(alarm);
+            self.drain()?;
+        }
+        clock.advance_to(end);
+        Ok(())
+    }
+
     /// Ends every trouble and lets every process succeed. Then all jobs must end, and the operator fall silent.
     pub fn settle(&mut self) -> Result<()> {
-        self.cluster.quota_is_full = false;
+        self.cluster.fill_quota(false);
+        self.cluster.ban = None;
+        self.serve_all_kinds();
         self.reply_to_lose = None;
         self.take(Step::Unstall)?;
         self.take(Step::StrangersLeave)?;
@@ -61,7 +76,7 @@ impl World {
                 None => return self.check_the_end(),
             }
         }
-        bail!("the run does not settle")
+        bail!("promise 7: the run does not settle")
     }
 
     fn check_the_end(&mut self) -> Result<()> {
@@ -93,10 +108,7 @@ impl World {
                 self.edit(slot, edit);
             }
         }
-        let store = &mut self.cluster.store;
-        for (api, name) in store.find(|api, group| POD_GROUPS.contains(&api) && group["status"]["phase"] == "Unknown") {
-            store.update(api, &name, |group| group["status"]["phase"] = json!("Running"));
-        }
+        self.mend_gangs();
         for pod in 0..self.cluster.lives.len() {
             let Life { node, gone, name, .. } = self.cluster.lives[pod].clone();
             if node != Node::Up && !gone && !self.cluster.advance(pod) {
@@ -114,8 +126,8 @@ impl World {
     }
 
     fn finish_a_process(&mut self) -> bool {
-        let finishes = |life: &Life| self.jobs.iter().any(|job| job.place_of(life).is_some_and(|it| !it.role.serves));
-        let Some(pod) = self.cluster.lives.iter().rposition(|life| life.is_running() && finishes(life)) else {
+        let finishes = |life: &Life| self.jobs.iter().any(|job| job.awaits_the_exit_of(life));
+        let Some(pod) = self.cluster.lives.iter().rposition(finishes) else {
             return false;
         };
         self.journal.note(format_args!("{} exits 0", self.cluster.lives[pod].name));

@@ -9,6 +9,7 @@ pub const FATAL_CODE: i32 = 42;
 pub const START_TIMEOUT: i64 = 30;
 pub const LOST_NODE_TIMEOUT: i64 = 25;
 pub const MISSING_IMAGE: &str = "missing";
+pub const NATIVE_SIDECAR: &str = "helper";
 /// The API server calls a pod with this image invalid.
 pub const INVALID_IMAGE: &str = "not an image";
 
@@ -80,6 +81,8 @@ pub struct Spec {
     pub depends_on: bool,
     /// Whether a webhook adds a container to its pods.
     pub sidecar: bool,
+    /// Whether its templates have an init container with the restart policy Always.
+    pub native_sidecar: bool,
     /// Whether its processes exit 0 on SIGTERM.
     pub checkpoints: bool,
 }
@@ -202,6 +205,12 @@ impl Spec {
                 json!({ field: roles.iter().map(|&role| (role.name, replica_spec(role))).collect::<Value>() })
             }
         };
+        if self.kind == Kind::PyTorch && self.led {
+            // This gives the job an autoscaler, which no pod needs and which every scaling updates.
+            let target = json!({ "type": "Utilization", "averageUtilization": 80 });
+            let metric = json!({ "type": "Resource", "resource": { "name": "cpu", "target": target } });
+            spec["elasticPolicy"] = json!({ "minReplicas": 1, "maxReplicas": self.workers, "metrics": [metric] });
+        }
         spec["runPolicy"] = self.run_policy();
         spec
     }
@@ -234,7 +243,9 @@ impl Spec {
 
     fn pod_spec(&self, with_policy_of: Option<Role>) -> Value {
         let image = if self.flaw == Some(Flaw::InvalidPods) { INVALID_IMAGE } else { self.image };
+        let sidecars = json!([{ "name": NATIVE_SIDECAR, "image": "helper", "restartPolicy": "Always" }]);
         without_nulls(json!({
+            "initContainers": self.native_sidecar.then_some(sidecars),
             "containers": [{ "name": self.kind.words().2, "image": image }],
             "restartPolicy": with_policy_of.map(|role| format!("{:?}", self.restart_of(role))),
         }))

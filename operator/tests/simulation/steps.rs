@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use trainyard::engine::resource::{POD, POD_GROUPS, SERVICE, VOLCANO_COMMAND};
 use trainyard_api::kubeflow::labels;
 
-use crate::model::{Actor, Life, Node, Process, owner_of, text};
+use crate::model::{Actor, Banned, Clock, Life, Node, Process, owner_of, text};
 use crate::scenario::{Edit, Pick, Step};
 use crate::spec::Kind;
 use crate::world::World;
@@ -13,13 +13,14 @@ use crate::world::World;
 impl World {
     pub fn take(&mut self, step: Step) -> Result<()> {
         let clock = self.cluster.store.clock.clone();
-        self.journal.trace.push(format!("{:>7} ms  {step:?}", clock.millis()));
+        self.journal.trace.push(format!("{:>7} ms  {step:?}", clock.millis() - Clock::START));
         match step {
             Step::Work { moves, seed } => drop(self.work(moves, seed)?),
             Step::Drain => self.drain()?,
             Step::Flow => self.flow()?,
             Step::Rest => self.rest()?,
             Step::Wait(millis) => clock.advance_to(clock.millis() + millis),
+            Step::Elapse(millis) => self.elapse(millis)?,
             Step::Stall(watches) => drop(self.leader.stalled.insert(watches)),
             Step::Unstall => self.leader.stalled.clear(),
             Step::Relist(watches) => {
@@ -32,8 +33,19 @@ impl World {
             Step::StandbyCatchesUp(watches) => self.standby.catch_up(watches),
             Step::Kubelets => drop(self.run_kubelets()),
             Step::BreakGang(job) => self.break_gang(job),
+            Step::MendGangs => self.mend_gangs(),
+            Step::RefuseUpdates(companion) => self.ban(Banned::Update, companion),
+            Step::RefuseStop(pod) => self.ban(Banned::Stop, pod),
+            Step::RefuseDelete(object) => self.ban(Banned::Delete, object),
+            Step::LiftRefusal => self.cluster.ban = None,
+            Step::Unserve(job) => self.unserve(job),
+            Step::ServeAllKinds => self.serve_all_kinds(),
+            Step::RemoveLabel(pod) => self.remove_label(pod),
+            Step::CrashNativeSidecar { pod, code } => self.crash_native_sidecar(pod, code),
+            Step::CrashLoop(pod) => self.crash_loop(pod),
+            Step::Finish(job) => self.finish(job),
             Step::CollectGarbage => self.collect_garbage(),
-            Step::ToggleQuota => self.cluster.quota_is_full ^= true,
+            Step::ToggleQuota => self.cluster.fill_quota(!self.cluster.quota_is_full),
             Step::Squat { name, pod, labelled } => self.squat(name, pod, labelled),
             Step::StrangersLeave => {
                 for (resource, name) in self.cluster.store.find(|_, object| is_stranger(object)) {
@@ -53,7 +65,7 @@ impl World {
     }
 
     fn befall_pod(&mut self, step: Step) {
-        let runs = |life: &Life| life.is_running() && life.node == Node::Up;
+        let runs = |life: &Life| life.is_running() && life.node == Node::Up && !life.state.backs_off;
         let on_a_node =
             |life: &Life| life.may_run() && life.node == Node::Up && life.state.process != Process::Unplaced;
         let pod = match step {
@@ -79,6 +91,8 @@ impl World {
         if !matches!(step, Step::Kubelet(_) | Step::DeleteSucceeded(_) | Step::Exit { code: 0, .. }) {
             self.last_hurt.clone_from(&self.cluster.lives[pod].job);
         }
+        let is_being_stopped = matches!(self.cluster.lives[pod].disturbed, Some((Actor::Operator, _)));
+        self.journal.reach_if(is_being_stopped && matches!(step, Step::Evict(_)), "pod evicted while it is stopped");
         match step {
             Step::Exit { code, late, .. } => self.exit(pod, code, late),
             Step::Delete(_) | Step::DeleteSucceeded(_) => self.cluster.delete(pod, false),
@@ -96,6 +110,16 @@ impl World {
             self.cluster.report(pod);
         }
         self.publish();
+    }
+
+    fn finish(&mut self, job: Pick) {
+        let Some(job) = self.pick_job(job) else { return };
+        for pod in 0..self.cluster.lives.len() {
+            let life = &self.cluster.lives[pod];
+            if life.node == Node::Up && self.jobs[job].awaits_the_exit_of(life) {
+                self.exit(pod, 0, false);
+            }
+        }
     }
 
     fn flow(&mut self) -> Result<()> {
@@ -129,14 +153,6 @@ impl World {
         self.cluster.store.version > version
     }
 
-    fn break_gang(&mut self, job: Pick) {
-        let Some(job) = self.pick_job(job).map(|job| &mut self.jobs[job]) else { return };
-        let store = &mut self.cluster.store;
-        for (api, name) in store.find(|api, group| POD_GROUPS.contains(&api) && owner_of(group) == Some(&job.uid)) {
-            job.gang_breaks += u32::from(store.update(api, &name, |group| group["status"]["phase"] = json!("Unknown")));
-        }
-    }
-
     fn collect_garbage(&mut self) {
         let exists = |uid: &str| self.jobs.iter().any(|job| job.uid == uid && job.exists(&self.cluster));
         for (resource, name) in self.cluster.store.find(|_, object| owner_of(object).is_some_and(|uid| !exists(uid))) {
@@ -151,11 +167,13 @@ impl World {
         let places =
             self.jobs.iter().flat_map(|job| job.spec.replicas(job.name).into_iter().map(|it| (it.pod, job.name)));
         let free = places.filter(|(name, _)| self.cluster.store.get(resource, name).is_none());
-        let Some((name, job)) = choose(pick, free.collect()) else { return };
+        let Some((name, job)) = pick.among(free.collect()) else { return };
         let mut object = json!({ "metadata": { "name": name }, "stranger": true, "status": { "phase": "Succeeded" } });
         if labelled {
             let keys = [labels::JOB_NAME, labels::OPERATOR_NAME, "volcano.sh/job-name", "dask.org/cluster-name"];
-            object["metadata"]["labels"] = keys.into_iter().map(|key| (key, job)).collect();
+            // A Service with the job's own labels and no owner would be an orphan, which the job may adopt.
+            let value = if pod { job } else { "another" };
+            object["metadata"]["labels"] = keys.into_iter().map(|key| (key, value)).collect();
         }
         self.journal.note(format_args!("a stranger makes {} {name}", resource.kind));
         self.cluster.store.create(resource, object);
@@ -181,15 +199,26 @@ impl World {
             }
             Edit::Command(_) => {}
             Edit::Delete => store.delete(resource, name, false),
-            Edit::Recreate => {
-                store.delete(resource, name, false);
-                let spec = job.spec.clone();
-                self.jobs[slot] = self.submit(name, spec);
-                self.journal.reach("job made again");
+            Edit::Recreate => self.recreate(slot),
+            Edit::RecreateWithStartTimeout => {
+                job.spec.recovery.get_or_insert_default().start_timeout = true;
+                self.recreate(slot);
+            }
+            Edit::RecreateWithDeadline(seconds) => {
+                job.spec.deadline = Some(seconds);
+                self.recreate(slot);
             }
         }
+        self.jobs[slot].edited = self.cluster.store.clock.second();
         let manifest = self.jobs[slot].spec.manifest();
         self.cluster.store.update(resource, name, |job| job["spec"] = manifest);
+    }
+
+    fn recreate(&mut self, slot: usize) {
+        let (name, spec) = (self.jobs[slot].name, self.jobs[slot].spec.clone());
+        self.cluster.store.delete(spec.kind.resource(), name, false);
+        self.jobs[slot] = self.submit(name, spec);
+        self.journal.reach("job made again");
     }
 
     fn resubmit(&mut self) {
@@ -203,13 +232,13 @@ impl World {
         }
     }
 
-    fn pick_job(&self, pick: Pick) -> Option<usize> {
-        choose(pick, self.jobs.iter().map(|job| job.name.to_owned()).zip(0..).collect()).map(|(_, job)| job)
+    pub fn pick_job(&self, pick: Pick) -> Option<usize> {
+        pick.among(self.jobs.iter().map(|job| job.name.to_owned()).zip(0..).collect()).map(|(_, job)| job)
     }
 
-    fn pick_pod(&mut self, pick: Pick, fits: impl Fn(&Life) -> bool) -> Option<usize> {
+    pub fn pick_pod(&mut self, pick: Pick, fits: impl Fn(&Life) -> bool) -> Option<usize> {
         let candidates = self.cluster.lives.iter().zip(0..).filter(|(life, _)| !life.gone && fits(life));
-        let (name, pod) = choose(pick, candidates.map(|(life, pod)| (life.name.clone(), pod)).collect())?;
+        let (name, pod) = pick.among(candidates.map(|(life, pod)| (life.name.clone(), pod)).collect())?;
         self.journal.note(format_args!("that is {name}"));
         Some(pod)
     }
@@ -217,12 +246,4 @@ impl World {
 
 pub fn is_stranger(object: &Value) -> bool {
     object["stranger"] == true
-}
-
-fn choose<T>(pick: Pick, mut named: Vec<(String, T)>) -> Option<(String, T)> {
-    let position = match pick {
-        Pick::Nth(number) => number.checked_rem(named.len())?,
-        Pick::Named(wanted) => named.iter().position(|(name, _)| name == wanted).expect("the step names what is there"),
-    };
-    Some(named.swap_remove(position))
 }

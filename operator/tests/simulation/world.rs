@@ -9,11 +9,11 @@ use trainyard::cluster::{Call, Failure, Verb};
 use trainyard::engine::resource::{
     COSCHEDULING_POD_GROUP, CRD, POD, VOLCANO_COMMAND, VOLCANO_POD_GROUP, VOLCANO_QUEUE,
 };
-use trainyard::kinds::Settings;
+use trainyard::kinds::{KINDS, Settings};
 use trainyard_api::common::JobStatus;
 
 use crate::journal::Journal;
-use crate::model::{Cluster, text};
+use crate::model::{Cluster, Life, Process, text};
 use crate::operator::{Move, Operator, Reply, Request};
 use crate::oracle::{self, Record};
 use crate::scenario::{Scenario, Watches};
@@ -44,6 +44,7 @@ pub fn play(scenario: &Scenario) -> (Journal, Result<()>) {
     let mut world = World::new(scenario);
     let run = AssertUnwindSafe(|| {
         scenario.steps.iter().try_for_each(|&step| world.take(step))?;
+        world.journal.reached_by_steps = world.journal.reached.clone();
         world.settle()
     });
     let verdict = catch_unwind(run).unwrap_or_else(|_| Err(anyhow!("the run panicked")));
@@ -52,7 +53,10 @@ pub fn play(scenario: &Scenario) -> (Journal, Result<()>) {
 
 impl World {
     fn new(scenario: &Scenario) -> Self {
-        let mut cluster = Cluster::default();
+        let mut cluster = Cluster { skews: scenario.skews.clone(), ..Cluster::default() };
+        for kind in KINDS {
+            cluster.set_served(kind.resource, true);
+        }
         let apis = match scenario.gang {
             Some("volcano") => vec![VOLCANO_COMMAND, VOLCANO_POD_GROUP, VOLCANO_QUEUE],
             Some(_) => vec![VOLCANO_COMMAND, COSCHEDULING_POD_GROUP],
@@ -64,6 +68,7 @@ impl World {
         cluster
             .store
             .create(VOLCANO_QUEUE, json!({ "metadata": { "name": "default" }, "status": { "state": "Open" } }));
+        cluster.fill_quota(false);
         cluster.store.updates.clear();
         let settings = Settings { gang_scheduler: scenario.gang.map(str::to_owned), ..Settings::default() };
         let mut world = Self {
@@ -93,11 +98,12 @@ impl World {
 
     /// Hands what has changed to the watches.
     pub fn publish(&mut self) {
+        let now = self.cluster.store.moment();
         for update in std::mem::take(&mut self.cluster.store.updates) {
             let uid = text(&update.object, "uid");
             let life = self.cluster.lives.iter_mut().find(|life| update.resource == POD && life.uid == uid);
             let sight = life.map(|life| {
-                life.gone |= update.deleted;
+                life.follow(&update, now);
                 life.sight()
             });
             let update = Rc::new(update);
@@ -118,7 +124,19 @@ impl World {
             }
             match choices.swap_remove(usize::try_from(seed >> 40)? % choices.len()) {
                 Move::Hear(feed) => self.leader.hear(feed),
-                Move::Pass(job) => self.leader.begin_pass(&job),
+                Move::List(feed) => {
+                    self.journal.reach("kind listed again");
+                    self.leader.list(&self.cluster, feed);
+                }
+                Move::Relist => {
+                    self.journal.note("a pass has asked for new lists");
+                    self.journal.reach("relist asked for");
+                    self.leader.relist_all(&self.cluster);
+                }
+                Move::Pass(job) => {
+                    self.note_staleness(&job);
+                    self.leader.begin_pass(&job, self.cluster.store.moment());
+                }
                 Move::TakeReply(position) => self.leader.take_reply(position),
                 Move::Arrive(position) => {
                     let request = self.leader.requests.remove(position);
@@ -130,6 +148,16 @@ impl World {
             }
         }
         Ok(false)
+    }
+
+    /// Notes what the API server shows of a job's pods that the pass about to begin has not been shown.
+    fn note_staleness(&mut self, job: &str) {
+        for life in self.cluster.lives.iter().filter(|life| life.job == job && !life.gone) {
+            let (sight, Life { reported, .. }) = (self.leader.sight_of(life), life);
+            let exited_0 = matches!(reported.process, Process::Exited { code: 0, .. });
+            self.journal.reach_if(reported.started && !sight.started, "pass unaware of a start");
+            self.journal.reach_if(exited_0 && sight.verdict.is_none(), "pass unaware of a success");
+        }
     }
 
     pub fn drain(&mut self) -> Result<()> {
@@ -147,6 +175,7 @@ impl World {
                 drop(self.serve(request)?);
             }
         }
+        self.restore_labels();
         self.leader = Operator::start(&self.cluster, self.settings.clone(), self.leader.rush);
         if by_standby {
             std::mem::swap(&mut self.leader, &mut self.standby);
@@ -176,6 +205,9 @@ impl World {
         let call = &request.call;
         let (version, target) =
             (self.cluster.store.version, self.cluster.store.get(call.resource, &call.name).cloned());
+        if let Some(banned) = target.as_ref().and_then(|target| self.cluster.ban_on(&call.verb, target)) {
+            self.journal.reach(format!("{banned:?} banned"));
+        }
         let reply = self.cluster.serve(call);
         let refusal = reply.as_ref().err().map(|failure| format!(" => {failure}")).unwrap_or_default();
         self.journal.note(format_args!("{}{refusal}", describe(call)));

@@ -1,12 +1,12 @@
 //! What nodes, and those who take pods away, do to a pod. Each pod has a node of its own, named after its UID.
 
 use serde_json::{Value, json};
-use trainyard::engine::resource::{NODE, POD};
+use trainyard::engine::resource::{NODE, POD, POD_GROUPS};
 
 use super::life::State;
 use super::store::time;
-use super::{Actor, Cluster, Life, Node, Process};
-use crate::spec::MISSING_IMAGE;
+use super::{Actor, Cluster, Life, Node, Process, owner_of};
+use crate::spec::{MISSING_IMAGE, NATIVE_SIDECAR};
 
 impl Cluster {
     pub fn disturb(&mut self, uid: &str, by: Actor) {
@@ -17,6 +17,7 @@ impl Cluster {
 
     /// Does the next thing that happens to a pod by itself, and tells whether there is one.
     pub fn advance(&mut self, pod: usize) -> bool {
+        let has_no_room = self.gang_is_broken(&self.lives[pod].job);
         let (life, second) = (&mut self.lives[pod], self.store.clock.second());
         let Some(object) = self.store.get(POD, &life.name).filter(|_| !life.gone) else { return false };
         let deleted = object["metadata"]["deletionTimestamp"].is_string();
@@ -32,6 +33,10 @@ impl Cluster {
                 self.report(pod);
             }
             _ if deleted => self.store.delete(POD, &life.name, true),
+            (_, Process::Unplaced) if has_no_room => {
+                let condition = json!({ "type": "PodScheduled", "status": "False", "reason": "Unschedulable" });
+                return self.store.update(POD, &life.name, |pod| set_condition(pod, condition));
+            }
             (_, Process::Unplaced) => {
                 life.state.process = Process::Placed;
                 self.store.create(NODE, json!({ "metadata": { "name": life.uid } }));
@@ -40,6 +45,7 @@ impl Cluster {
             (_, Process::Placed) if life.image != MISSING_IMAGE => {
                 life.state =
                     State { process: Process::Running, started: true, sidecar_runs: life.has_sidecar, ..life.state };
+                life.state.running_since = second;
                 self.report(pod);
             }
             _ => return false,
@@ -53,9 +59,28 @@ impl Cluster {
         life.own_exits.extend(undisturbed.then_some(code));
         if undisturbed && (life.restart_policy == "Always" || (life.restart_policy == "OnFailure" && code != 0)) {
             life.state.restarts += 1;
+            life.state.running_since = second;
             life.state.last_exit = Some((code, second));
         } else {
             life.state.process = Process::Exited { code, second };
+        }
+    }
+
+    pub fn crash_native_sidecar(&mut self, pod: usize, code: i32) {
+        let state = &mut self.lives[pod].state;
+        state.native_sidecar_restarts += 1;
+        state.native_sidecar_exit = Some((code, self.store.clock.second()));
+        self.report(pod);
+    }
+
+    pub fn remove_label(&mut self, pod: usize) {
+        let Life { name, label: (key, _), .. } = &self.lives[pod];
+        self.store.remove_label(name, key);
+    }
+
+    pub fn restore_label(&mut self, pod: usize) {
+        if let Life { name, label: (key, value), unlabelled: true, gone: false, .. } = &self.lives[pod] {
+            self.store.update(POD, name, |pod| pod["metadata"]["labels"][key] = json!(value));
         }
     }
 
@@ -96,6 +121,12 @@ impl Cluster {
         self.store.update(POD, &life.name, |object| describe(life, object));
     }
 
+    /// While a job's group is Unknown, the scheduler finds no node for its pods.
+    fn gang_is_broken(&self, job: &str) -> bool {
+        let mut groups = POD_GROUPS.into_iter().flat_map(|api| self.store.list(api));
+        groups.any(|group| owner_of(group) == Some(job) && group["status"]["phase"] == "Unknown")
+    }
+
     fn notice_silence(&mut self, pod: usize) {
         let life = &mut self.lives[pod];
         life.node = Node::Unreachable;
@@ -114,28 +145,30 @@ impl Life {
     }
 }
 
-/// Writes a pod's status as a kubelet would.
+/// Writes a pod's status as a kubelet would, with the times of its node's clock.
 fn describe(life: &Life, pod: &mut Value) {
-    let State { process, started, restarts, last_exit, sidecar_runs, ended_for } = life.state;
-    let terminated = |(code, second): (i32, i64)| {
-        let reason = match code {
-            _ if !started => "ContainerStatusUnknown",
-            0 => "Completed",
-            137 => "OOMKilled",
-            _ => "Error",
-        };
-        json!({ "terminated": { "exitCode": code, "reason": reason, "finishedAt": time(second) } })
+    let State { process, started, running_since, restarts, last_exit, backs_off, sidecar_runs, ended_for, .. } =
+        life.state;
+    let started_at = time(running_since + life.skew);
+    let terminated = |exit| terminated(life, exit);
+    let ended = |exit| {
+        let mut state = terminated(exit);
+        if started {
+            state["terminated"]["startedAt"] = started_at.clone();
+        }
+        state
     };
     let waiting = |reason| json!({ "waiting": { "reason": reason } });
     let (phase, state) = match process {
         Process::Placed if life.image == MISSING_IMAGE => ("Pending", waiting("ImagePullBackOff")),
         Process::Unplaced | Process::Placed => ("Pending", waiting("ContainerCreating")),
-        Process::Running => ("Running", json!({ "running": {} })),
-        Process::Exited { code, second } if sidecar_runs => ("Running", terminated((code, second))),
-        Process::Exited { code: 0, second } if ended_for.is_none() => ("Succeeded", terminated((0, second))),
-        Process::Exited { code, second } => ("Failed", terminated((code, second))),
+        Process::Running if backs_off => ("Running", waiting("CrashLoopBackOff")),
+        Process::Running => ("Running", json!({ "running": { "startedAt": started_at } })),
+        Process::Exited { code, second } if sidecar_runs => ("Running", ended((code, second))),
+        Process::Exited { code: 0, second } if ended_for.is_none() => ("Succeeded", ended((0, second))),
+        Process::Exited { code, second } => ("Failed", ended((code, second))),
     };
-    let ready = process == Process::Running;
+    let ready = process == Process::Running && !backs_off;
     let mut containers = vec![json!({
         "name": pod["spec"]["containers"][0]["name"],
         "ready": ready,
@@ -152,8 +185,39 @@ fn describe(life: &Life, pod: &mut Value) {
     status["phase"] = json!(phase);
     status["reason"] = json!(ended_for.unwrap_or_default());
     status["containerStatuses"] = json!(containers);
+    if life.has_native_sidecar && started {
+        status["initContainerStatuses"] = json!([native_sidecar(life)]);
+    }
     let (status, reason) = if ready { ("True", "") } else { ("False", "ContainersNotReady") };
     set_condition(pod, json!({ "type": "Ready", "status": status, "reason": reason }));
+}
+
+/// It runs for as long as any other container does, and then gets SIGTERM.
+fn native_sidecar(life: &Life) -> Value {
+    let state = match life.state.process {
+        Process::Exited { second, .. } if !life.state.sidecar_runs => terminated(life, (143, second)),
+        _ => json!({ "running": {} }),
+    };
+    json!({
+        "name": NATIVE_SIDECAR,
+        "ready": state["running"].is_object(),
+        "started": state["running"].is_object(),
+        "restartCount": life.state.native_sidecar_restarts,
+        "state": state,
+        "lastState": life.state.native_sidecar_exit.map_or(json!({}), |exit| terminated(life, exit)),
+    })
+}
+
+fn terminated(life: &Life, (code, second): (i32, i64)) -> Value {
+    let reason = match code {
+        _ if !life.state.started => {
+            return json!({ "terminated": { "exitCode": code, "reason": "ContainerStatusUnknown" } });
+        }
+        0 => "Completed",
+        137 => "OOMKilled",
+        _ => "Error",
+    };
+    json!({ "terminated": { "exitCode": code, "reason": reason, "finishedAt": time(second + life.skew) } })
 }
 
 fn set_condition(object: &mut Value, condition: Value) {

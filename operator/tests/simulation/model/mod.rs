@@ -1,13 +1,17 @@
 //! The model of a cluster. It shares no logic with the operator.
 
+mod admission;
 mod kubelet;
 mod life;
 mod server;
+mod sight;
 mod store;
 
-pub use life::{Actor, Life, Node, Process, Sight, Verdict};
+pub use admission::{BANNED, Ban, Banned, is_stop};
+pub use life::{Actor, Life, Node, Process};
 pub use server::metadata_of;
-pub use store::{Clock, Store, Update, owner_of, text};
+pub use sight::{Sight, Verdict};
+pub use store::{Clock, Moment, Store, Update, owner_of, text};
 
 /// The API server's objects, and the truth behind its pods.
 #[derive(Default)]
@@ -17,4 +21,7 @@ pub struct Cluster {
     pub lives: Vec<Life>,
     /// Whether the quota refuses new pods.
     pub quota_is_full: bool,
+    pub ban: Option<Ban>,
+    /// How many seconds the nodes' clocks are ahead. New pods take these in turn.
+    pub skews: Vec<i64>,
 }

@@ -5,7 +5,7 @@ use trainyard::cluster::{Call, Failure, Verb};
 use trainyard::engine::resource::POD;
 
 use super::store::GRACE_SECONDS;
-use super::{Actor, Cluster, Life, text};
+use super::{Actor, BANNED, Banned, Cluster, Life, is_stop, text};
 use crate::spec::INVALID_IMAGE;
 
 impl Cluster {
@@ -17,7 +17,8 @@ impl Cluster {
                 let has = |object: &Value, (key, value): (&str, &str)| object["metadata"]["labels"][key] == value;
                 let pairs = || selector.split(',').filter_map(|pair| pair.split_once('='));
                 let items = self.store.list(resource).filter(|object| pairs().all(|pair| has(object, pair)));
-                return Ok(json!({ "items": items.map(metadata_of).collect::<Value>() }));
+                let metadata = json!({ "resourceVersion": self.store.version.to_string() });
+                return Ok(json!({ "metadata": metadata, "items": items.map(metadata_of).collect::<Value>() }));
             }
             (Verb::Create(object) | Verb::CreateLeniently(object), stored) => {
                 return self.create(call, object, stored.is_some());
@@ -26,6 +27,11 @@ impl Cluster {
             (_, Some(stored)) => stored,
         };
         let differs = |wanted: &Value, field| wanted[field].as_str().is_some_and(|it| it != text(&stored, field));
+        match self.ban_on(verb, &stored) {
+            Some(Banned::Update) => return refuse(422, BANNED),
+            Some(Banned::Stop | Banned::Delete) => return refuse(403, BANNED),
+            None => {}
+        }
         match verb {
             Verb::GetWhole => return Ok(stored),
             Verb::WriteStatus { version, .. } if version.to_string() != text(&stored, "resourceVersion") => {
@@ -46,7 +52,7 @@ impl Cluster {
             Verb::MergePatch(patch) if differs(&patch["metadata"], "uid") => return refuse(409, "the UID differs"),
             Verb::MergePatch(patch) => {
                 for life in self.lives.iter_mut().filter(|life| life.uid == text(&stored, "uid")) {
-                    life.told_to_stop |= patch["spec"]["activeDeadlineSeconds"].is_number();
+                    life.told_to_stop |= is_stop(verb);
                 }
                 self.store.update(resource, name, |object| merge(object, patch));
             }
@@ -77,7 +83,8 @@ impl Cluster {
         }
         let uid = self.store.create(call.resource, stored);
         if is_pod {
-            self.lives.push(Life::new(uid, object));
+            let skew = self.lives.len().checked_rem(self.skews.len()).map_or(0, |turn| self.skews[turn]);
+            self.lives.push(Life::new(uid, object, self.store.clock.second(), skew));
         }
         Ok(metadata_of(self.store.get(call.resource, &call.name).unwrap()))
     }

@@ -11,10 +11,19 @@ use trainyard::engine::resource::{POD, Resource};
 pub const GRACE_SECONDS: i64 = 30;
 
 /// Virtual time, in milliseconds since the epoch.
-#[derive(Clone, Default)]
+#[derive(Clone)]
 pub struct Clock(Arc<AtomicI64>);
 
+impl Default for Clock {
+    fn default() -> Self {
+        Self(Arc::new(AtomicI64::new(Self::START)))
+    }
+}
+
 impl Clock {
+    /// Far enough from the epoch for a clock that is behind.
+    pub const START: i64 = 86_400_000;
+
     pub fn millis(&self) -> i64 {
         self.0.load(Ordering::Relaxed)
     }
@@ -32,11 +41,20 @@ impl Clock {
     }
 }
 
+/// A point in the API server's history.
+#[derive(Clone, Copy, Debug)]
+pub struct Moment {
+    pub version: u64,
+    pub second: i64,
+}
+
 /// What a watch is told.
 pub struct Update {
     pub resource: &'static Resource,
     pub object: Value,
     pub deleted: bool,
+    /// Whether the object still exists, and has only lost the label that the watch selects by.
+    pub unlabelled: bool,
 }
 
 #[derive(Default)]
@@ -49,6 +67,10 @@ pub struct Store {
 }
 
 impl Store {
+    pub fn moment(&self) -> Moment {
+        Moment { version: self.version, second: self.clock.second() }
+    }
+
     pub fn get(&self, resource: &Resource, name: &str) -> Option<&Value> {
         self.objects.get(resource)?.get(name)
     }
@@ -117,13 +139,21 @@ impl Store {
         }
     }
 
+    /// A watch that selects by the label is told of a deletion, with the pod's last labelled state at the new version.
+    pub fn remove_label(&mut self, name: &str, label: &str) {
+        let mut object = self.get(POD, name).unwrap().clone();
+        self.update(POD, name, |pod| drop(pod["metadata"]["labels"].as_object_mut().unwrap().remove(label)));
+        object["metadata"]["resourceVersion"] = json!(self.version.to_string());
+        self.updates.push(Update { resource: POD, object, deleted: true, unlabelled: true });
+    }
+
     fn commit(&mut self, resource: &'static Resource, mut object: Value, deleted: bool) {
         self.version += 1;
         object["metadata"]["resourceVersion"] = json!(self.version.to_string());
         if !deleted {
             self.objects.entry(resource).or_default().insert(text(&object, "name").to_owned(), object.clone());
         }
-        self.updates.push(Update { resource, object, deleted });
+        self.updates.push(Update { resource, object, deleted, unlabelled: false });
     }
 }
 

@@ -7,7 +7,7 @@ use trainyard_api::common::JobStatus;
 
 use super::{Record, accounts, is_finished, is_live, stamps};
 use crate::journal::Journal;
-use crate::model::{Actor, Cluster, Life, Node, Process, Sight, Verdict};
+use crate::model::{Actor, Cluster, Life, Moment, Node, Process, Sight, Verdict};
 use crate::operator::Sights;
 use crate::spec::{FATAL_CODE, Flaw, Kind, Replica, Restart};
 
@@ -17,6 +17,8 @@ pub struct Transition<'a> {
     pub next: &'a JobStatus,
     pub cluster: &'a Cluster,
     pub sights: &'a Sights,
+    /// When the pass began.
+    pub began: Moment,
 }
 
 /// Mishaps further apart than this need not be taken for one incident.
@@ -33,13 +35,14 @@ impl Transition<'_> {
         let charged = (next.restarts - old.restarts, next.disruptions - old.disruptions);
         journal.reach_if(charged.0 > 0, "restart counted");
         journal.reach_if(charged.1 > 0, "disruption counted");
+        journal.reach_if(charged.1 > 0 && !job.spec.has_shape(), "loss at an invalid size");
+        self.check_absences()?;
         let (failures, disruptions) = self.true_mishaps();
         ensure!(next.restarts <= failures, "promise 2: {} has more restarts than its {failures} failures", job.name);
         ensure!(next.disruptions <= disruptions, "promise 2: {} has more disruptions than {disruptions}", job.name);
 
-        let by_the_table = job.spec.kind != Kind::Volcano || (job.spec.recovery.is_some() && job.spec.policy.is_none());
-        let unknowable = job.lives(self.cluster).any(|life| self.sight(life).too_early && self.stands(life));
-        if !by_the_table || unknowable || job.commands.contains(&"RestartJob") || is_finished(next) {
+        let unknowable = job.lives(self.cluster).any(|life| self.sight(life).is_excused() && self.stands(life));
+        if !self.goes_by_the_table() || unknowable || is_finished(next) {
             Ok(())
         } else if next.attempt > old.attempt
             && (old.ledger.incident_open || (job.is_live() && job.spec.restarts_job_wide()))
@@ -52,6 +55,25 @@ impl Transition<'_> {
         }
     }
 
+    /// Whether only the table of docs/failures.md restarts the job, and no policy or Command.
+    pub(super) fn goes_by_the_table(&self) -> bool {
+        let spec = &self.job.spec;
+        let has_no_policy = spec.kind != Kind::Volcano || (spec.recovery.is_some() && spec.policy.is_none());
+        has_no_policy && !self.job.commands.contains(&"RestartJob")
+    }
+
+    /// A pod that has left the watch, and that nobody has taken, must not be blamed for a disruption.
+    fn check_absences(&self) -> Result<()> {
+        let new = self.next.failures.iter().filter(|it| it.disruption && !self.job.status.failures.contains(it));
+        for name in new.map(|failure| &failure.pod) {
+            let mut pods =
+                self.job.lives(self.cluster).filter(|life| life.name == *name && self.stands(life)).peekable();
+            let untouched = pods.peek().is_some() && pods.all(|life| life.disturbed.is_none() && life.node == Node::Up);
+            ensure!(!untouched, "promise 9: {name} was taken for lost, and is still there");
+        }
+        Ok(())
+    }
+
     /// The most restarts and disruptions that the truth could justify.
     pub(super) fn true_mishaps(&self) -> Cost {
         let job = self.job;
@@ -60,7 +82,7 @@ impl Transition<'_> {
         let counts =
             |life: &Life| life.state.started || (job.spec.kind == Kind::Volcano && life.state.ended_for.is_some());
         let taken = sum(&|life| (life.was_taken() && counts(life)).into());
-        let mut failures = sum(&|life| life.state.restarts + u32::from(life.has_failed()));
+        let mut failures = sum(&|life| life.state.restarts + u32::from(life.may_seem_failed()));
         failures += u32::try_from(job.commands.iter().filter(|action| **action == "RestartJob").count()).unwrap();
         failures += match job.spec.policy.map(|policy| policy.event) {
             Some("PodPending") => sum(&|_| 1),
@@ -71,7 +93,7 @@ impl Transition<'_> {
     }
 
     /// Whether a pod stands for its replica in the stored status.
-    fn stands(&self, life: &Life) -> bool {
+    pub(super) fn stands(&self, life: &Life) -> bool {
         self.job.place_of(life).is_some_and(|it| (life.attempt, life.incarnation) == stamps(&self.job.status, &it))
     }
 
@@ -90,6 +112,7 @@ impl Transition<'_> {
                 "promise 2: the incident of {name} was not charged to its root cause"
             );
         }
+        journal.reach_if(!job.status.ledger.incident_open, "incident with no pod to stop");
         if charged.1 == 1 {
             journal.reach_if(self.next.failures.last().is_some_and(|root| root.reason == "GangBroke"), "gang broke");
             journal.reach_if(attempt().any(Life::has_failed), "disruption blamed, not the peers");
@@ -97,8 +120,9 @@ impl Transition<'_> {
             ensure!(job.gang_breaks > 0 || attempt().any(Life::was_taken), "promise 2: nothing disrupted {name}");
         } else {
             journal.reach("incident charged as a failure");
+            journal.reach_if(attempt().any(Life::was_taken), "failure blamed, not the later disruption");
             ensure!(
-                attempt().any(Life::has_failed),
+                attempt().any(Life::may_seem_failed),
                 "promise 2: no process of {name} failed, and a restart was charged"
             );
         }
@@ -113,9 +137,12 @@ impl Transition<'_> {
             let counts = job.accounts(&replica).started_indexes.contains(replica.index) && self.stands(life);
             let shown = self.sight(life).verdict.filter(|_| counts);
             match (life.state.process, life.disturbed) {
-                _ if life.node != Node::Up || job.gang_breaks > 0 => return None,
+                _ if life.node != Node::Up || life.skew != 0 || life.lost_its_label || job.gang_breaks > 0 => {
+                    return None;
+                }
                 (Process::Exited { code, second }, _) if life.has_failed() => {
-                    mishaps.push((second, true, shown == Some(Verdict::Failed(code))));
+                    let may_pass_for_lost = self.sight(life).doubtful && life.was_taken();
+                    mishaps.push((second, true, shown == Some(Verdict::Failed(code)) && !may_pass_for_lost));
                 }
                 (_, Some((Actor::Other, second))) => {
                     mishaps.push((second, false, shown == Some(Verdict::Lost) && self.sight(life).disturbed));
@@ -143,7 +170,7 @@ impl Transition<'_> {
                 journal.reach_if(new().any(|restarts| restarts > 0), "restart in place");
             }
             if replaced {
-                let costs: Vec<_> = holders.iter().filter_map(|life| self.cost_of_replacing(life, &replica)).collect();
+                let costs: Vec<_> = holders.iter().flat_map(|life| self.costs_of_replacing(life, &replica)).collect();
                 let (Some(low), Some(high)) = (costs.iter().min(), costs.iter().max()) else {
                     bail!("promise 2: {} was written off, though nothing calls for replacing it", replica.pod);
                 };
@@ -157,15 +184,26 @@ impl Transition<'_> {
         Ok(())
     }
 
-    /// None if the pod may not be replaced on its own.
-    fn cost_of_replacing(&self, life: &Life, replica: &Replica) -> Option<Cost> {
+    /// One cost for each verdict on the pod that the operator may reach, and that lets it be replaced on its own.
+    fn costs_of_replacing(&self, life: &Life, replica: &Replica) -> Vec<Cost> {
+        let mut verdicts: Vec<_> = self.sight(life).readings().into_iter().map(Some).collect();
+        let went_unseen = life.gone && !self.sights.contains_key(&life.uid);
+        if went_unseen || (life.lost_its_label && life.was_taken()) {
+            verdicts.push(Some(Verdict::Lost));
+        }
+        if verdicts.is_empty() {
+            verdicts.push(None);
+        }
+        verdicts.into_iter().filter_map(|verdict| self.cost_of_replacing(life, replica, verdict)).collect()
+    }
+
+    fn cost_of_replacing(&self, life: &Life, replica: &Replica, verdict: Option<Verdict>) -> Option<Cost> {
         let (spec, sight) = (&self.job.spec, self.sight(life));
         let started = sight.started || self.job.accounts(replica).started_indexes.contains(replica.index);
         let restart = if spec.recovery.is_some() { Restart::OnFailure } else { spec.restart_of(replica.role) };
         let alone = !spec.restarts_job_wide() && restart != Restart::Never;
         let edited = life.image != spec.image || spec.flaw == Some(Flaw::InvalidPods);
-        let unseen_loss = (life.gone && !self.sights.contains_key(&life.uid)).then_some(Verdict::Lost);
-        match sight.verdict.or(unseen_loss) {
+        match verdict {
             Some(Verdict::Succeeded) => self.must_not_exit(replica).then_some((0, 0)),
             Some(Verdict::Failed(FATAL_CODE)) if spec.recovery.is_some() => None,
             Some(Verdict::Failed(..128)) if restart == Restart::ExitCode => None,
@@ -188,8 +226,11 @@ impl Transition<'_> {
             let undone = (next.attempt > job.status.attempt && !resumed)
                 || (!replica.is_wanted() && job.spec.has_shape())
                 || (replaced && job.may("RestartTask"));
+            let backdated = holders.iter().any(|life| !life.has_succeeded() && life.backdated_exit() == Some(0));
+            journal.reach_if(replaced && backdated, "exit 0 on SIGTERM, by a clock that is behind");
             if done(next) && !done(&job.status) {
-                ensure!(holders.iter().any(|life| life.has_succeeded()), "promise 3: {name} did not succeed");
+                self.check_new_success(name, &holders)?;
+                journal.reach_if(!job.spec.has_shape(), "success at an invalid size");
                 journal.reach_if(holders.iter().all(|life| life.gone), "success of a deleted pod recorded");
                 journal.reach_if(holders.iter().any(|life| life.state.sidecar_runs), "success beside a sidecar");
                 credited.extend(holders.iter().map(|life| life.uid.clone()));
@@ -197,10 +238,8 @@ impl Transition<'_> {
                 credited.retain(|uid| job.lives(self.cluster).all(|life| life.uid != *uid || life.name != *name));
             } else if !done(next) {
                 ensure!(!done(&job.status), "promise 3: the success of {name} was forgotten");
-                let shown = holders
-                    .last()
-                    .map(|life| self.sight(life))
-                    .is_some_and(|sight| sight.verdict == Some(Verdict::Succeeded) && !sight.too_early);
+                let shown =
+                    holders.last().map(|life| self.sight(life)).is_some_and(|sight| sight.proves(Verdict::Succeeded));
                 let judged = self.attempt_goes_on() && job.spec.has_shape() && !self.must_not_exit(&replica);
                 ensure!(!(shown && judged), "promise 3: the success of {name} was shown, and not recorded");
                 let exits_0 = |life: &&Life| matches!(life.state.process, Process::Exited { code: 0, .. });
@@ -210,6 +249,21 @@ impl Transition<'_> {
             }
         }
         Ok(credited)
+    }
+
+    /// After a gap, a clock that is behind can pass off an exit on SIGTERM as a success. Even then the operator knows
+    /// better of a pod that it was itself stopping for an incident.
+    fn check_new_success(&self, name: &str, holders: &[&Life]) -> Result<()> {
+        if holders.iter().any(|life| life.has_succeeded()) {
+            return Ok(());
+        }
+        let Some(life) = holders.iter().find(|life| life.backdated_exit() == Some(0)) else {
+            bail!("promise 3: {name} did not succeed");
+        };
+        let stopped_for_an_incident = self.job.status.ledger.incident_open && !life.was_taken();
+        let was_misled = self.sight(life).readings().contains(&Verdict::Succeeded) && !stopped_for_an_incident;
+        ensure!(was_misled, "promise 10: {name} exited 0 on SIGTERM, and its node's clock made that a success");
+        Ok(())
     }
 
     fn must_not_exit(&self, replica: &Replica) -> bool {

@@ -1,11 +1,18 @@
 //! The promises, checked against the model's truth. Of the operator, the oracle sees only its requests.
 //!
-//! An operator answers for what it had been shown when its pass began. That is the design's one stated limit: a pod
+//! They are cited by their numbers in docs/architecture.md: 1 record then act, 2 counted once, 3 finished stays
+//! finished, 4 never two of a rank, 5 only our own, 6 no silent wait, 7 quiet at rest, 8 a bad job harms only itself,
+//! 9 time and absence are confirmed by a live read, 10 order seen outranks clocks, 11 a refusal belongs to one object.
+//!
+//! Where a timer decides, an operator answers for what the API server showed when its pass began.
+//! Otherwise it answers for what it had been shown when its pass began. That is the design's one stated limit: a pod
 //! that ends and is deleted by someone else before any operator is shown its end, and its job, counts as lost.
 
 mod counts;
 mod outcome;
 mod rest;
+mod timers;
+mod waits;
 mod writes;
 
 use std::collections::BTreeSet;
@@ -17,7 +24,7 @@ use trainyard_api::common::{JobStatus, Phase, ReplicaStatus};
 pub use writes::{Write, check_write};
 
 use crate::model::{Cluster, Life, text};
-use crate::spec::{Replica, Spec};
+use crate::spec::{Kind, Replica, Spec};
 
 /// One job: what its user has asked for, and what has been stored about it.
 pub struct Record {
@@ -28,6 +35,10 @@ pub struct Record {
     /// The actions of the Commands that were issued for it.
     pub commands: Vec<&'static str>,
     pub gang_breaks: u32,
+    /// The version at which its PodGroup last stopped being Unknown.
+    pub gang_mended: u64,
+    /// The second in which its user last did something to it.
+    pub edited: i64,
     /// The pods whose success is in the status and has not been rightly undone, as by a scale-down.
     credited: BTreeSet<String>,
 }
@@ -41,6 +52,8 @@ impl Record {
             status: JobStatus::default(),
             commands: Vec::new(),
             gang_breaks: 0,
+            gang_mended: 0,
+            edited: 0,
             credited: BTreeSet::new(),
         }
     }
@@ -59,6 +72,31 @@ impl Record {
 
     pub fn accounts(&self, replica: &Replica) -> ReplicaStatus {
         accounts(&self.status, replica)
+    }
+
+    /// Whether a pod of it runs a process that is going to finish.
+    pub fn awaits_the_exit_of(&self, life: &Life) -> bool {
+        life.is_running() && !life.state.backs_off && self.place_of(life).is_some_and(|it| !it.role.serves)
+    }
+
+    fn has_completed(&self, replica: &Replica) -> bool {
+        self.accounts(replica).completed_indexes.contains(replica.index)
+    }
+
+    /// Whether the success of these replicas is that of the job.
+    fn is_complete(&self, done: impl Fn(&Replica) -> bool) -> bool {
+        let wanted: Vec<_> = self.replicas().filter(Replica::is_wanted).collect();
+        let first_role_done = wanted.iter().filter(|it| it.role.name == wanted[0].role.name).all(&done);
+        match self.spec.kind {
+            Kind::TensorFlow => done(&wanted[0]),
+            Kind::Volcano if !self.spec.first_task_completes => wanted.iter().all(done),
+            _ => first_role_done,
+        }
+    }
+
+    /// Whether no pod may be created while one of an earlier attempt may run.
+    fn keeps_attempts_apart(&self) -> bool {
+        self.spec.restarts_job_wide() || self.spec.kind == Kind::Volcano || self.status.scheduling.is_some()
     }
 
     fn replicas(&self) -> impl Iterator<Item = Replica> {

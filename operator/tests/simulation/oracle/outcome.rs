@@ -13,7 +13,12 @@ impl Transition<'_> {
     pub fn check_outcome(&self, journal: &mut Journal) -> Result<()> {
         let (name, old, next) = (self.job.name, &self.job.status, self.next);
         ensure!(is_finished(next) == next.completion_time.is_some(), "promise 3: {name} has a wrong completionTime");
-        journal.reach_if(old.phase == Some(Phase::Suspended) && next.attempt > old.attempt, "resumed");
+        if old.phase == Some(Phase::Suspended) && next.attempt > old.attempt {
+            journal.reach("resumed");
+            journal.reach_if(!self.job.spec.has_shape(), "resumed at an invalid size");
+            let beside_a_sidecar = self.job.lives(self.cluster).any(|it| it.has_succeeded() && it.state.sidecar_runs);
+            journal.reach_if(beside_a_sidecar, "resumed beside a sidecar");
+        }
         journal.reach_if(next.ledger.aborted, "aborted");
         journal.reach_if(!next.ledger.timers.is_empty(), "policy's timeout running");
         if is_finished(old) {
@@ -32,18 +37,9 @@ impl Transition<'_> {
     }
 
     fn may_succeed(&self) -> bool {
-        let (job, spec) = (self.job, &self.job.spec);
         // Which of these are true is checked with the successes.
-        let done = |replica: Replica| accounts(self.next, &replica).completed_indexes.contains(replica.index);
-        let wanted = || job.replicas().filter(Replica::is_wanted);
-        let first_role_done = wanted().filter(|it| it.role.name == spec.roles()[0].name).all(done);
-        match spec.kind {
-            Kind::TensorFlow => wanted().take(1).all(done),
-            Kind::Volcano => {
-                wanted().all(done) || (spec.first_task_completes && first_role_done) || self.is_asked_for("CompleteJob")
-            }
-            _ => first_role_done,
-        }
+        let done = |replica: &Replica| accounts(self.next, replica).completed_indexes.contains(replica.index);
+        self.job.is_complete(done) || self.is_asked_for("CompleteJob")
     }
 
     fn may_fail(&self) -> bool {
@@ -56,9 +52,11 @@ impl Transition<'_> {
         };
         match next.reason.as_str() {
             "FailedValidation" => spec.flaw.is_some() && !any(&|_| true),
-            "ReplicaFailed" => under(Restart::Never, &Life::has_failed),
+            "ReplicaFailed" => under(Restart::Never, &Life::may_seem_failed),
             "ReplicaDisrupted" => under(Restart::Never, &|life| life.was_taken() && life.state.started),
-            "PermanentExitCode" => under(Restart::ExitCode, &|life| matches!(life.own_exits[..], [1..128])),
+            "PermanentExitCode" => under(Restart::ExitCode, &|life| {
+                matches!(life.own_exits[..], [1..128]) || matches!(life.backdated_exit(), Some(1..128))
+            }),
             "FatalExitCode" => spec.recovery.is_some() && any(&|life| life.may_have_chosen(FATAL_CODE)),
             "BackoffLimitExceeded" => {
                 let default = spec.recovery.map(|_| 6).or((spec.kind == Kind::Volcano).then_some(2));
@@ -81,7 +79,7 @@ impl Transition<'_> {
                     && began.is_some_and(|began| began.0.as_second() + START_TIMEOUT <= now)
             }
             "TaskMinAvailableNotReached" | "MinAvailableNotReached" => {
-                any(&|life| life.has_failed() || life.was_taken())
+                any(&|life| life.may_seem_failed() || life.was_taken())
             }
             reason => reason.starts_with("TerminateJob") && self.is_asked_for("TerminateJob"),
         }

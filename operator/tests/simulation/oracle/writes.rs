@@ -4,13 +4,17 @@ use anyhow::{Result, ensure};
 use serde_json::Value;
 use trainyard::cluster::{Call, Verb};
 use trainyard::engine::resource::POD;
+use trainyard_api::common::Phase;
 
 use super::counts::Transition;
 use super::{Record, common_status, is_finished, stamps};
 use crate::journal::Journal;
-use crate::model::{Cluster, Life, Node, Verdict, owner_of, text};
+use crate::model::{Banned, Cluster, Life, Node, Verdict, is_stop, owner_of, text};
 use crate::operator::Request;
-use crate::spec::{Kind, LOST_NODE_TIMEOUT};
+use crate::spec::LOST_NODE_TIMEOUT;
+
+/// The seconds that an injected container gets after its job has succeeded.
+const INJECTED_GRACE: i64 = 120;
 
 pub struct Write<'a> {
     pub request: &'a Request,
@@ -44,16 +48,25 @@ pub fn check_write(
         (Verb::WriteStatus { status, .. }, _) => {
             ensure!(write.changed, "promise 7: the status of {name} was written, unchanged");
             let next = common_status(status);
-            let transition = Transition { job, next: &next, cluster, sights: &write.request.sights };
-            transition.check_outcome(journal)?;
+            let Request { sights, began, .. } = write.request;
+            let transition = Transition { job, next: &next, cluster, sights, began: *began };
+            transition.check_timers(journal)?;
             transition.check_counts(journal)?;
+            transition.check_outcome(journal)?;
             job.credited = transition.check_successes(journal)?;
             job.status = next;
             Ok(())
         }
         (Verb::Create(_), _) if *resource == POD => check_new_pod(job, write, cluster, journal),
+        (Verb::MergePatch(_), _) if *resource == POD && !is_stop(verb) => {
+            journal.reach("label put back");
+            Ok(())
+        }
         (Verb::Delete(_) | Verb::MergePatch(_), Some(pod)) if *resource == POD => {
             let life = job.lives(cluster).find(|life| life.uid == text(pod, "uid")).unwrap();
+            if is_stop(verb) && write.request.sights.get(&life.uid).is_some_and(|it| it.proves(Verdict::Succeeded)) {
+                check_stop_of_injected(job, life, cluster, journal)?;
+            }
             check_removal(job, life, verb, cluster, journal)
         }
         (Verb::Delete(_), _) if *resource == job.spec.kind.resource() => {
@@ -74,6 +87,8 @@ fn check_new_pod(job: &Record, write: &Write<'_>, cluster: &Cluster, journal: &m
     ensure!(job.is_live() && !job.status.ledger.incident_open, "promise 1: {name} was made against the stored status");
     ensure!((new.attempt, new.incarnation) == stamps(&job.status, &replica), "promise 1: {name} is not the stored one");
 
+    let not_before = job.status.ledger.retry.as_ref().map(|retry| retry.not_before.0);
+    ensure!(not_before <= Some(cluster.store.clock.now()), "promise 1: {name} was made before its retry was due");
     journal.reach_if(job.status.phase.is_none(), "pod made before the first status");
 
     for old in earlier.clone().filter(|old| old.name == *name) {
@@ -81,14 +96,25 @@ fn check_new_pod(job: &Record, write: &Write<'_>, cluster: &Cluster, journal: &m
         if (old.attempt, old.incarnation) == (new.attempt, new.incarnation) {
             let sight = write.request.sights.get(&old.uid).copied().unwrap_or_default();
             let seen = matches!(sight.verdict, Some(Verdict::Succeeded | Verdict::Failed(_))) || sight.started;
-            ensure!(!seen || sight.too_early, "promise 1: {name} was replaced before what became of it was stored");
+            ensure!(!seen || sight.is_excused(), "promise 1: {name} was replaced before what became of it was stored");
         }
     }
 
-    let together = job.spec.restarts_job_wide() || job.spec.kind == Kind::Volcano || job.status.scheduling.is_some();
-    for old in earlier.filter(|old| together && old.attempt < new.attempt) {
+    for old in earlier.filter(|old| job.keeps_attempts_apart() && old.attempt < new.attempt) {
         journal.reach("pod of a later attempt");
         ensure!(!old.may_run(), "promise 4: {name} was made while {} of attempt {} may run", old.name, old.attempt);
+    }
+    Ok(())
+}
+
+/// Only an injected container runs in the pod. It may be what reports the job's results.
+fn check_stop_of_injected(job: &Record, life: &Life, cluster: &Cluster, journal: &mut Journal) -> Result<()> {
+    journal.reach_if(job.status.phase == Some(Phase::Suspended), "sidecar stopped for a suspension");
+    if let (Some(Phase::Succeeded), Some(exited)) = (job.status.phase, life.shown.exited) {
+        let ended = job.status.completion_time.as_ref().map_or(i64::MAX, |time| time.0.as_second());
+        let due = ended.min(exited.second + life.skew.min(0)) + INJECTED_GRACE;
+        journal.reach("sidecar stopped after the end");
+        ensure!(due <= cluster.store.clock.second(), "the injected container of {} was stopped too soon", life.name);
     }
     Ok(())
 }
@@ -102,6 +128,8 @@ fn check_removal(job: &Record, life: &Life, verb: &Verb, cluster: &Cluster, jour
         ensure!(allowed && due && life.node != Node::Up, "promise 4: {name} was force-deleted without cause");
         return Ok(());
     }
+    journal.reach_if(cluster.bans(Banned::Stop, &life.uid), "pod deleted, as it cannot be stopped");
+    journal.reach_if(life.state.backs_off, "crash loop stopped");
     let written_off = job.place_of(life).is_some_and(|it| (life.attempt, life.incarnation) < stamps(status, &it));
     if is_finished(status) {
         journal.reach_if(matches!(verb, Verb::MergePatch(_)), "pod stopped");
