@@ -22,6 +22,8 @@ pub struct Plan {
     pub opening: bool,
     /// Whether the plan takes a pod's absence as fact. It then holds only if the cache is not behind the API server.
     pub rests_on_absence: bool,
+    /// If so, the names of the replicas for which it knows of no pod.
+    pub absent_pods: Vec<String>,
     /// The latest time-out that the plan acts on. It holds only if the cache has all that had happened by then.
     pub rests_on_expiry: Option<Timestamp>,
     /// The writes.

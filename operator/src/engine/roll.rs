@@ -93,6 +93,15 @@ impl<'a> Roll<'a> {
         members.chain(self.strays.iter().copied()).filter(|(_, pod)| !pod.gone)
     }
 
+    /// The names of the replicas for which no pod is known, not even one that is gone.
+    pub fn absent_pods(&self) -> Vec<String> {
+        let vacant = self.teams.iter().flat_map(|team| team.places().map(move |place| (team, place)));
+        vacant
+            .filter(|(_, (_, member))| member.is_none())
+            .map(|(team, (index, _))| team.role.naming.name(index))
+            .collect()
+    }
+
     /// The pods that stand for their replicas now.
     pub fn current(&self, status: &JobStatus) -> impl Iterator<Item = (&Team<'a>, Member<'a>)> {
         self.teams.iter().flat_map(|team| team.current(status).map(move |member| (team, member)))

@@ -86,7 +86,7 @@ impl<S: Server> Pass<'_, S> {
         }
         // No list by labels finds a pod that lost them while no operator was watching.
         if !self.remembered(|memo| memo.has_seen_every_pod) {
-            doubtful = self.names_without_a_pod(blueprint);
+            doubtful.clone_from(&plan.absent_pods);
         }
         let look_ups: Vec<_> = doubtful.iter().map(|name| self.is_ours_after_all(blueprint, plan, name)).collect();
         let found: Vec<bool> = futures::stream::iter(look_ups).buffer_unordered(MOST_IN_FLIGHT).try_collect().await?;
@@ -95,12 +95,6 @@ impl<S: Server> Pass<'_, S> {
         }
         self.remembered(|memo| memo.has_seen_every_pod = true);
         Ok(())
-    }
-
-    fn names_without_a_pod(&self, blueprint: &Blueprint) -> Vec<String> {
-        let cache = self.context.cache.lock();
-        let names = blueprint.roles.iter().flat_map(|role| (0..role.replicas).map(|index| role.naming.name(index)));
-        names.filter(|name| cache.pod(self.id(), name).is_none()).collect()
     }
 
     /// Looks for a pod that the cache lacks, and brings it into the watch if it is the job's or can be adopted.

@@ -23,6 +23,7 @@ enum Step<'a> {
 impl<'a> Recorder<'a> {
     pub(super) fn judge(&mut self) {
         self.note_starts();
+        self.note_whether_all_started();
         let completions = self.note_completions(|_| true);
         let attempt = self.status.attempt;
         self.obey_request();
@@ -42,11 +43,12 @@ impl<'a> Recorder<'a> {
 
         // The recorder outlives these mishaps, so it is lent their shorter lifetime.
         let mut recorder = Recorder { status: std::mem::take(&mut self.status), ..*self };
-        for (_, step) in steps {
+        for ((at, _), step) in steps {
             match step {
                 _ if !recorder.goes_on(attempt) => break,
                 Step::Mishap(mishap) => recorder.handle(mishap),
                 Step::Success(rule, place) => recorder.while_holding(rule, recorder.has_succeeded(rule), place),
+                Step::Deadline if recorder.had_all_ended_by(at, &completions) => {}
                 Step::Deadline => recorder.fail_by_deadline(),
             }
         }
@@ -60,6 +62,12 @@ impl<'a> Recorder<'a> {
             recorder.settle(&mishaps);
         }
         self.status = recorder.status;
+    }
+
+    /// The rules for a job whose replicas have all ended come after the occurrences, but may have held earlier.
+    fn had_all_ended_by(&self, time: Timestamp, completions: &[Completion<'_>]) -> bool {
+        let ended = |team: &Team<'_>| (0..team.size).all(|index| has_ended(team.status(&self.status), index));
+        self.scene.roll.teams.iter().all(ended) && completions.iter().all(|completion| completion.at <= time)
     }
 
     /// Whether this attempt still runs, so that what else happened in it matters.
