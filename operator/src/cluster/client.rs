@@ -6,15 +6,15 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use http::{Method, Request, Response, header};
-use http_body_util::BodyExt;
 use kube::client::Body;
 use parking_lot::Mutex;
-use tokio::sync::{Notify, Semaphore};
-use tokio::time::{Instant, sleep, sleep_until, timeout};
+use tokio::time::{Instant, sleep, sleep_until};
 
-use super::mandate::Mandate;
+use super::connections::{Connections, Stream, unanswered};
+use super::leadership::Leadership;
 use super::outage::Outage;
-use super::wire::Encoded;
+use super::slots::Slots;
+use super::wire::{Encoded, ErrorStatus};
 use super::{Call, Failure, Server, Verb};
 use crate::engine::resource::Resource;
 use crate::telemetry::Telemetry;
@@ -22,8 +22,6 @@ use crate::telemetry::Telemetry;
 /// Longer than the API server's own limit of a minute, so that its answer comes first.
 const CALL_TIMEOUT: Duration = Duration::from_secs(70);
 const MOST_THROTTLED_TRIES: u32 = 5;
-/// Events are sent only while no more than this many other requests are in flight.
-const LULL: usize = 4;
 
 const JSON: &str = "application/json";
 
@@ -48,10 +46,10 @@ impl Accept {
     }
 }
 
-/// How hard the API server may be pressed.
+/// The limits on the load that the operator puts on the API server.
 #[derive(Clone, Copy, Debug)]
 pub struct Limits {
-    /// The most requests in flight, watches aside.
+    /// The most requests in flight, watches aside. While some are stalled, other namespaces may go beyond it.
     pub in_flight: usize,
     /// The time between requests at a ceiling on their rate. Zero for none.
     pub spacing: Duration,
@@ -59,18 +57,36 @@ pub struct Limits {
     pub burst: u32,
 }
 
-/// The API server.
+/// Why a list or a watch failed.
+#[derive(Debug)]
+pub(super) struct ReadError {
+    pub failure: Failure,
+    /// How long the server has asked to be left alone.
+    pub retry_after: Option<Duration>,
+}
+
+impl<E: Into<Failure>> From<E> for ReadError {
+    fn from(error: E) -> Self {
+        Self { failure: error.into(), retry_after: None }
+    }
+}
+
+impl From<ErrorStatus> for ReadError {
+    fn from(ErrorStatus { code, message, retry_after }: ErrorStatus) -> Self {
+        Self { failure: Failure::Refused { code, message }, retry_after }
+    }
+}
+
+/// The operator's client of the API server.
 pub struct Client {
     /// Every request of [`Server::send`] needs it.
-    pub(super) mandate: Mandate,
-    kube: kube::Client,
+    pub(super) leadership: Leadership,
+    /// Every request of [`Server::send`] takes one.
+    pub(super) slots: Slots,
+    connections: Connections,
     outage: Outage,
     telemetry: Arc<Telemetry>,
     limits: Limits,
-    /// First come, first served. A job queues only a few requests at a time, so jobs take turns.
-    slots: Semaphore,
-    /// Rings when a request ends and leaves few in flight.
-    freed: Notify,
     next_turn: Mutex<Instant>,
 }
 
@@ -85,66 +101,83 @@ impl Client {
             header::USER_AGENT,
             header::HeaderValue::from_static(concat!("trainyard/", env!("CARGO_PKG_VERSION"))),
         ));
-        let (slots, next_turn) = (Semaphore::new(limits.in_flight), Mutex::new(Instant::now()));
-        let (mandate, outage, freed) = Default::default();
-        Ok(Self { mandate, kube: config.try_into()?, outage, telemetry, limits, slots, freed, next_turn })
+        Ok(Self {
+            leadership: Leadership::default(),
+            slots: Slots::new(limits.in_flight),
+            connections: Connections::new(config)?,
+            outage: Outage::default(),
+            telemetry,
+            limits,
+            next_turn: Mutex::new(Instant::now()),
+        })
     }
 
     /// Whether the API server is away, or only just back. That is logged here, so the failures it causes need not be.
     pub(super) fn is_in_outage(&self) -> bool {
-        self.outage.lasts()
+        self.outage.is_ongoing()
     }
 
-    /// Turns down every request that is not yet in flight, and waits for the others.
-    pub(super) async fn drain(&self) {
-        self.slots.close();
-        while self.slots.available_permits() < self.limits.in_flight {
-            self.freed.notified().await;
-        }
-    }
-
-    /// Makes a request ahead of all others and without a mandate, as the Lease needs.
+    /// Makes a request without a slot and without leadership, as the Lease needs.
     pub(super) async fn send_at_once(&self, call: &Call, patience: Duration) -> Result<Bytes, Failure> {
         let response = self.exchange(call.verb.name(), to_http(call).map_err(unanswered)?, patience).await?;
-        within(patience, async { read(accepted(response).await?).await }).await
+        self.read(response, patience).await.map_err(|error| error.failure)
     }
 
-    /// Waits until there is little real work.
-    pub(super) async fn lull(&self) {
-        while !self.is_in_a_lull() {
-            self.freed.notified().await;
-        }
+    /// Reads one page of a list.
+    pub(super) async fn list(&self, url: &str, accept: Accept) -> Result<Bytes, ReadError> {
+        let response = self.exchange("list", get(url, &accept.header(true))?, CALL_TIMEOUT).await?;
+        self.read(response, CALL_TIMEOUT).await
     }
 
-    fn is_in_a_lull(&self) -> bool {
-        self.limits.in_flight - self.slots.available_permits() <= LULL.min(self.limits.in_flight - 1)
+    /// Opens a watch, which fails if it brings nothing for `longest_silence`.
+    pub(super) async fn watch(
+        &self,
+        url: &str,
+        accept: Accept,
+        longest_silence: Duration,
+    ) -> Result<Stream<'_>, ReadError> {
+        let response = self.exchange("watch", get(url, &accept.header(false))?, CALL_TIMEOUT).await?;
+        Ok(self.connections.stream(self.accepted(response, CALL_TIMEOUT).await?, longest_silence))
     }
 
-    /// Starts a read whose body the caller takes in its own time.
-    pub(super) async fn open(&self, verb: &str, url: &str, accept: Accept) -> Result<Body, Failure> {
-        let request = Request::get(url).header(header::ACCEPT, accept.header(verb == "list")).body(Bytes::new());
-        accepted(self.exchange(verb, request.map_err(unanswered)?, CALL_TIMEOUT).await?).await
-    }
-
+    /// Sends a request once, and counts its response.
     async fn exchange(
         &self,
         verb: &str,
         request: Request<Bytes>,
         patience: Duration,
     ) -> Result<Response<Body>, Failure> {
-        let request = request.map(Body::from);
-        let response = within(patience, async { self.kube.send(request).await.map_err(unanswered) }).await;
+        let response = self.connections.send(request, patience).await;
         let status = response.as_ref().map(Response::status);
         self.telemetry.metrics.request(verb, status.ok().map(|status| status.as_u16()));
         match status {
-            Err(failure) => self.outage.no_answer(failure),
-            // From a load balancer with nothing behind it.
-            Ok(status) if matches!(status.as_u16(), 502 | 503) => self.outage.no_answer(status),
-            Ok(_) => self.outage.answer(),
+            Err(failure) => self.outage.note_no_answer(failure),
+            // These come from a load balancer with nothing behind it.
+            Ok(status) if matches!(status.as_u16(), 502 | 503) => self.outage.note_no_answer(status),
+            Ok(_) => self.outage.note_answer(),
         }
         response
     }
 
+    async fn read(&self, response: Response<Body>, patience: Duration) -> Result<Bytes, ReadError> {
+        Ok(self.connections.read(self.accepted(response, patience).await?, patience).await?)
+    }
+
+    /// The body of a success, or the error in any other response.
+    async fn accepted(&self, response: Response<Body>, patience: Duration) -> Result<Body, ReadError> {
+        if response.status().is_success() {
+            return Ok(response.into_body());
+        }
+        let (code, retry_after) = (response.status().as_u16(), retry_after(&response));
+        let body = self.connections.read(response.into_body(), patience).await.unwrap_or_default();
+        let message = match Encoded::of(&body).and_then(|status| status.error_status()) {
+            Ok(status) => status.message,
+            Err(_) => String::from_utf8_lossy(&body).trim().to_owned(),
+        };
+        Err(ErrorStatus { code, message, retry_after }.into())
+    }
+
+    /// Keeps to the ceiling on the rate of requests, if there is one.
     async fn wait_for_turn(&self) {
         if self.limits.spacing.is_zero() {
             return;
@@ -157,17 +190,17 @@ impl Client {
         sleep_until(turn.unwrap_or_else(Instant::now)).await;
     }
 
-    async fn send_until_heard(&self, verb: &str, request: &Request<Bytes>) -> Result<Bytes, Failure> {
+    /// Repeats a request a few times while the server turns it away with a 429.
+    async fn send_with_retries(&self, verb: &str, request: &Request<Bytes>) -> Result<Bytes, Failure> {
         let mut tries = 1;
         loop {
             self.wait_for_turn().await;
-            let response = self.exchange(verb, request.clone(), CALL_TIMEOUT).await?;
+            let response = self.slots.await_answer(self.exchange(verb, request.clone(), CALL_TIMEOUT)).await?;
             if response.status() != http::StatusCode::TOO_MANY_REQUESTS || tries == MOST_THROTTLED_TRIES {
-                return read(accepted(response).await?).await;
+                return self.read(response, CALL_TIMEOUT).await.map_err(|error| error.failure);
             }
             // The slot stays taken meanwhile, which is what slows everything down.
-            let asked = response.headers().get(header::RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse().ok());
-            sleep(Duration::from_secs(asked.unwrap_or(1).min(10))).await;
+            sleep(retry_after(&response).unwrap_or(Duration::from_secs(1)).min(Duration::from_secs(10))).await;
             tries += 1;
         }
     }
@@ -177,20 +210,19 @@ impl Server for Client {
     async fn send(&self, call: Call) -> Result<Bytes, Failure> {
         // A request that waits takes a tenth of the memory as text.
         let (verb, encoded) = (call.verb.name(), to_http(&call).map_err(unanswered)?);
+        let namespace = call.namespace.clone();
         drop(call);
         let request = async {
-            let _slot = self.slots.acquire().await.map_err(unanswered)?;
-            self.send_until_heard(verb, &encoded).await
+            let slot = self.slots.acquire(&namespace).await;
+            let _slot = slot.ok_or_else(|| Failure::Unanswered("the operator is stopping".to_owned()))?;
+            // This future is large, and only the few requests that have a slot need it.
+            Box::pin(self.send_with_retries(verb, &encoded)).await
         };
-        let reply = self.mandate.cover(request).await;
-        if self.is_in_a_lull() {
-            self.freed.notify_waiters();
-        }
-        reply
+        self.leadership.guard(request).await
     }
 
     fn is_busy(&self) -> bool {
-        self.slots.available_permits() == 0
+        self.slots.is_full()
     }
 }
 
@@ -236,38 +268,10 @@ fn to_http(call: &Call) -> http::Result<Request<Bytes>> {
     request.header(header::ACCEPT, accept).header(header::CONTENT_TYPE, content_type).body(body.into())
 }
 
-/// Pieces are copied as they come, so that a large page is not held twice.
-pub(super) async fn read(mut body: Body) -> Result<Bytes, Failure> {
-    within(CALL_TIMEOUT, async {
-        let mut bytes = Vec::new();
-        while let Some(piece) = read_more(&mut body).await? {
-            bytes.extend_from_slice(&piece);
-        }
-        Ok(bytes.into())
-    })
-    .await
+fn get(url: &str, accept: &str) -> Result<Request<Bytes>, Failure> {
+    Request::get(url).header(header::ACCEPT, accept).body(Bytes::new()).map_err(unanswered)
 }
 
-/// The next piece of a body, if it has one.
-pub(super) async fn read_more(body: &mut Body) -> Result<Option<Bytes>, Failure> {
-    Ok(body.frame().await.transpose().map_err(unanswered)?.map(|frame| frame.into_data().unwrap_or_default()))
-}
-
-pub(super) async fn within<T>(limit: Duration, work: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
-    timeout(limit, work).await.map_err(unanswered)?
-}
-
-async fn accepted(response: Response<Body>) -> Result<Body, Failure> {
-    if response.status().is_success() {
-        return Ok(response.into_body());
-    }
-    let code = response.status().as_u16();
-    let body = read(response.into_body()).await.unwrap_or_default();
-    let complaint = Encoded::of(&body).ok().and_then(|status| status.complaint());
-    let message = complaint.unwrap_or_else(|| String::from_utf8_lossy(&body).trim().to_owned());
-    Err(Failure::Refused { code, message })
-}
-
-fn unanswered(error: impl std::error::Error + Send + Sync + 'static) -> Failure {
-    Failure::Unanswered(anyhow::Error::new(error).root_cause().to_string())
+fn retry_after(response: &Response<Body>) -> Option<Duration> {
+    response.headers().get(header::RETRY_AFTER)?.to_str().ok()?.parse().ok().map(Duration::from_secs)
 }

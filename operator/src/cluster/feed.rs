@@ -3,9 +3,17 @@
 use std::collections::BTreeSet;
 
 use crate::engine::resource::{self, POD_GROUPS, Resource};
-use crate::kinds::Kind;
+use crate::kinds::gang::PodGroupApi;
+use crate::kinds::{Kind, Settings};
 
-/// One watch.
+/// Selects the warnings about pods, less the frequent ones that a pod's status repeats. A field selector has no "or",
+/// so the cache picks from these.
+const POD_WARNINGS: &str =
+    "involvedObject.kind=Pod,type=Warning,reason!=FailedScheduling,reason!=BackOff,reason!=Failed,reason!=Unhealthy";
+/// Selects the Events in which a queue says why it does not admit a PodGroup.
+const POD_GROUP_REFUSALS: &str = "involvedObject.kind=PodGroup,type=Normal,reason!=Scheduled";
+
+/// Which objects one watch follows.
 #[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
 pub struct Feed {
     /// The type of object.
@@ -17,7 +25,7 @@ pub struct Feed {
 /// What a watch's objects are to us.
 #[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
 pub enum Topic {
-    /// Jobs.
+    /// The jobs of one kind.
     Jobs,
     /// Objects of jobs, selected by having this label.
     Owned(&'static str),
@@ -27,6 +35,19 @@ pub enum Topic {
     Notices(&'static str),
     /// Objects outside namespaces that say what the cluster has.
     Facts,
+}
+
+/// What a kind's jobs need of a feed before they may have passes.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Need {
+    /// They do not wait for it.
+    Nothing,
+    /// A list has been tried. Its objects do no harm by coming late.
+    Tried,
+    /// It has been listed, or is forbidden or not served. Until then a job would take its objects to be missing.
+    Listed,
+    /// It is being watched now.
+    Current,
 }
 
 impl Feed {
@@ -40,13 +61,12 @@ impl Feed {
         let groups: Vec<_> = POD_GROUPS.into_iter().filter(served).collect();
         let owned = [resource::POD].into_iter().chain(kind.owns.iter().copied()).chain(groups.iter().copied());
         let mut feeds: BTreeSet<_> = owned.map(|resource| feed(resource, Topic::Owned(kind.watch_label))).collect();
-        feeds.extend([feed(kind.resource, Topic::Jobs), feed(resource::EVENT, Topic::Notices("reason=FailedMount"))]);
+        feeds.extend([feed(kind.resource, Topic::Jobs), feed(resource::EVENT, Topic::Notices(POD_WARNINGS))]);
         feeds.extend(kind.requests.filter(served).map(|resource| feed(resource, Topic::Requests)));
         feeds.extend(Some(resource::VOLCANO_QUEUE).filter(served).map(|resource| feed(resource, Topic::Facts)));
         if !groups.is_empty() {
             feeds.insert(feed(resource::PRIORITY_CLASS, Topic::Facts));
-            let refusals = "involvedObject.kind=PodGroup,type=Normal,reason!=Scheduled";
-            feeds.insert(feed(resource::EVENT, Topic::Notices(refusals)));
+            feeds.insert(feed(resource::EVENT, Topic::Notices(POD_GROUP_REFUSALS)));
         }
         feeds
     }
@@ -58,6 +78,32 @@ impl Feed {
             Topic::Owned(_) => POD_GROUPS.contains(&self.resource),
             Topic::Requests | Topic::Notices(_) => true,
             Topic::Facts => self != Self::CRDS,
+        }
+    }
+
+    /// Whether some of its changes may be missed. Events only explain, and are repeated while their cause lasts. The API
+    /// server has no cache of them, so each list reads every Event in the cluster.
+    pub(super) fn is_lossy(self) -> bool {
+        matches!(self.topic, Topic::Notices(_))
+    }
+
+    /// What a kind needs of this feed, which is one of [`Feed::of_kind`].
+    pub(super) fn need(self, kind: &Kind, settings: &Settings) -> Need {
+        let is_volcano_job = kind.resource.group() == "batch.volcano.sh";
+        let gang_api = match settings.gang_scheduler.as_deref() {
+            _ if is_volcano_job => Some(resource::VOLCANO_POD_GROUP),
+            None | Some("") => None,
+            Some(flag) => Some(PodGroupApi::choose(flag).0.resource()),
+        };
+        let is = |resource| self.resource == resource;
+        if !self.is_optional() {
+            Need::Current
+        } else if gang_api.is_some_and(is) || (is_volcano_job && is(resource::VOLCANO_QUEUE)) {
+            Need::Listed
+        } else if self.topic == Topic::Requests || (gang_api.is_some() && is(resource::PRIORITY_CLASS)) {
+            Need::Tried
+        } else {
+            Need::Nothing
         }
     }
 

@@ -1,16 +1,18 @@
 //! Leader election on a Lease.
 //!
 //! Every change is a compare-and-swap, and no two hosts' clocks are compared. A candidate waits until it has seen the
-//! Lease unchanged for its whole duration. The leader's mandate ends after two thirds of that, counted from before it
+//! Lease unchanged for its whole duration. Leadership ends after two thirds of that, counted from before the leader
 //! asked for the renewal.
 
 use std::convert::Infallible;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use bytes::Bytes;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use k8s_openapi::jiff::Timestamp;
 use serde_json::{Value, json};
+use tokio::sync::Notify;
 use tokio::time::{Instant, sleep};
 use tracing::warn;
 
@@ -19,14 +21,21 @@ use crate::engine::resource::Resource;
 
 const LEASE: &Resource = &Resource::new("coordination.k8s.io/v1", "Lease", "leases");
 /// How often a standby looks at the Lease, which is how long a hand-over takes.
-const LOOK: Duration = Duration::from_secs(1);
+const POLL: Duration = Duration::from_secs(1);
+/// How long a blind leader leaves the Lease free before it competes for it again. Every replica may be blind to one
+/// kind, and the other kinds still need a leader.
+const OFFER: Duration = Duration::from_secs(3);
+/// The least time between two such offers.
+const OFFER_INTERVAL: Duration = Duration::from_mins(2);
+/// A new leader makes no offer for this long, because after an outage its watches return later than its Lease.
+const SETTLING: Duration = Duration::from_secs(10);
 
 /// The Lease that replicas compete for, and this one's part in it.
 #[derive(Debug)]
 pub struct Election {
     /// The Lease's namespace.
     pub namespace: String,
-    /// Its name.
+    /// The Lease's name.
     pub name: String,
     /// How many seconds it lasts without a renewal.
     pub seconds: u16,
@@ -34,7 +43,7 @@ pub struct Election {
     pub identity: String,
 }
 
-/// Another's hold on the Lease.
+/// Another process's hold on the Lease.
 #[derive(Clone, Debug, PartialEq)]
 struct Rival {
     version: Value,
@@ -42,18 +51,42 @@ struct Rival {
 }
 
 impl Election {
-    /// Keeps the client's mandate in step with the Lease, and calls `stir` whenever that may have changed.
-    pub(super) async fn campaign(&self, client: &Client, stir: impl Fn()) -> Infallible {
-        let (mut rival, mut complaint) = (None, None);
+    /// Keeps the client's leadership in step with the Lease, and notifies `changed` whenever it may have changed. While
+    /// this replica is `blind`, it offers the Lease to the others from time to time.
+    pub(super) async fn campaign(&self, client: &Client, blind: &AtomicBool, changed: &Notify) -> Infallible {
+        let (mut rival, mut warned_of, mut next_offer) = (None, None, Instant::now());
         loop {
-            let result = self.try_to_hold(client, &mut rival).await;
-            stir();
-            let failure = result.as_ref().err().filter(|it| it.code() != Some(409) && !client.is_in_outage());
-            if let Some(failure) = failure.filter(|failure| complaint.as_ref() != Some(*failure)) {
-                warn!("cannot use the Lease {}/{}, and will keep trying: {failure}", self.namespace, self.name);
+            if !client.leadership.holds() {
+                next_offer = next_offer.max(Instant::now() + SETTLING);
             }
-            complaint = failure.cloned();
-            sleep(if result == Ok(true) { self.duration() / 5 } else { LOOK.min(self.duration() / 5) }).await;
+            let result = self.try_to_hold(client, &mut rival).await;
+            changed.notify_one();
+            match &result {
+                Err(failure) if failure.code() != Some(409) && !client.is_in_outage() => {
+                    if warned_of.replace(failure.clone()).as_ref() != Some(failure) {
+                        warn!("cannot use the Lease {}/{}, and will keep trying: {failure}", self.namespace, self.name);
+                    }
+                }
+                _ => warned_of = None,
+            }
+            if result != Ok(true) {
+                sleep(POLL.min(self.duration() / 5)).await;
+            } else if blind.load(Ordering::Relaxed) && Instant::now() >= next_offer && client.slots.is_idle() {
+                self.offer(client, changed).await;
+                next_offer = Instant::now() + OFFER_INTERVAL;
+            } else {
+                sleep(self.duration() / 5).await;
+            }
+        }
+    }
+
+    /// Gives the other replicas time to take the Lease. No write may be in flight.
+    async fn offer(&self, client: &Client, changed: &Notify) {
+        warn!("a watch keeps failing, so the Lease is offered to a replica whose watches may work");
+        client.leadership.revoke();
+        changed.notify_one();
+        if self.resign(client).await.is_ok() {
+            sleep(OFFER).await;
         }
     }
 
@@ -75,7 +108,7 @@ impl Election {
         let now = Instant::now();
         *rival = self.rival(lease.as_ref(), rival.take(), now);
         if rival.as_ref().is_some_and(|rival| now < rival.expiry) {
-            client.mandate.revoke();
+            client.leadership.revoke();
             return Ok(false);
         }
         let spec = self.spec(lease.as_ref().unwrap_or(&Value::Null));
@@ -87,13 +120,13 @@ impl Election {
                 json!({ "apiVersion": LEASE.api_version, "kind": LEASE.kind, "metadata": metadata, "spec": spec });
             self.send(client, Verb::Create(lease)).await?;
         }
-        client.mandate.last_until(now + self.duration() * 2 / 3);
+        client.leadership.extend_to(now + self.duration() * 2 / 3);
         Ok(true)
     }
 
-    /// Who else has a claim, given the Lease as it is now and the claim seen before.
+    /// Returns who else has a claim, given the Lease as it is now and the claim seen before.
     fn rival(&self, lease: Option<&Value>, before: Option<Rival>, now: Instant) -> Option<Rival> {
-        // Deleting the Lease does not end its holder's mandate.
+        // Deleting the Lease does not end its holder's leadership.
         let Some(lease) = lease else { return before };
         if holder(lease).is_empty() || holder(lease) == self.identity {
             return None;
@@ -104,7 +137,8 @@ impl Election {
         before.filter(|before| before.version == version).or(Some(Rival { version, expiry }))
     }
 
-    /// The fields that make a Lease, which may be null, ours from now. Its times are only for people.
+    /// The fields that make a Lease ours from now. `lease` is null if there is none yet. The times are only for people
+    /// to read.
     fn spec(&self, lease: &Value) -> Value {
         let now = MicroTime(Timestamp::now());
         let mut spec =

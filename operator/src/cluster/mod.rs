@@ -1,4 +1,4 @@
-//! All talk with Kubernetes.
+//! All communication with Kubernetes.
 //!
 //! ```text
 //! watch -> wire -> Cache -> queue -> pass -> Server
@@ -10,15 +10,21 @@
 mod cache;
 mod call;
 mod client;
+mod connections;
+mod coverage;
 mod events;
+mod fair;
 mod feed;
+mod leadership;
 mod lease;
-mod mandate;
 mod operator;
 mod outage;
 pub mod pass;
 mod queue;
+mod shared;
+mod slots;
 mod watch;
+mod watches;
 pub mod wire;
 
 pub use cache::{Cache, Change, JobId, News};
@@ -26,4 +32,5 @@ pub use call::{Call, Failure, Server, Verb};
 pub use client::{Client, Limits};
 pub use feed::{Feed, Topic};
 pub use lease::Election;
-pub use operator::{Options, run};
+pub use operator::run;
+pub use shared::Options;

@@ -1,4 +1,4 @@
-//! Tells of the API server's absence in two lines, however many requests fail meanwhile.
+//! Logs an outage of the API server in two lines, however many requests fail meanwhile.
 
 use std::time::Duration;
 
@@ -6,7 +6,7 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 use tracing::{info, warn};
 
-/// Shorter outages go unmentioned. It is also how long a server that has just started is forgiven for refusing
+/// Shorter outages are not logged. It is also how long a server that has just started is forgiven for refusing
 /// requests, which it does until it has loaded its roles and CRDs.
 const GRACE: Duration = Duration::from_secs(3);
 
@@ -23,7 +23,7 @@ enum State {
 }
 
 impl Outage {
-    pub fn no_answer(&self, why: impl std::fmt::Display) {
+    pub fn note_no_answer(&self, why: impl std::fmt::Display) {
         let mut state = self.0.lock();
         match *state {
             State::None | State::Ended(_) => *state = State::Since(Instant::now()),
@@ -35,7 +35,7 @@ impl Outage {
         }
     }
 
-    pub fn answer(&self) {
+    pub fn note_answer(&self) {
         let mut state = self.0.lock();
         match *state {
             State::Reported(began) => info!("the API server is back after {} s", began.elapsed().as_secs()),
@@ -45,8 +45,8 @@ impl Outage {
         *state = State::Ended(Instant::now());
     }
 
-    /// Whether it explains a failure.
-    pub fn lasts(&self) -> bool {
+    /// Whether there is an outage, or one that has only just ended.
+    pub fn is_ongoing(&self) -> bool {
         match *self.0.lock() {
             State::None => false,
             State::Since(_) | State::Reported(_) => true,

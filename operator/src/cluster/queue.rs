@@ -1,25 +1,34 @@
 //! Which job gets a pass next.
 
-use std::collections::{BTreeSet, HashMap, VecDeque};
+use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
 use std::time::Duration;
 
 use k8s_openapi::jiff::Timestamp;
 
 use super::JobId;
+use super::fair::FairQueue;
 
-/// A pass costs O(pods), and so many pods change that often. Spacing passes by size keeps a job's life from costing
-/// O(pods²).
+/// A pass costs O(pods), and a job has O(pods) changes. Spacing passes by size keeps a job's life from costing O(pods²).
 const REST_PER_POD: Duration = Duration::from_micros(200);
 const LONGEST_REST: Duration = Duration::from_secs(1);
-/// A job's pods start and end together. The first change waits this long for the rest, to share a pass and a write.
-const GATHERING: Duration = Duration::from_millis(100);
+/// A job's pods start and end together. The first change waits this long for the others, to share a pass and a write.
+const DEBOUNCE: Duration = Duration::from_millis(100);
 
-/// Jobs in the order in which they came to need a pass. A job is in it at most once, and never in two passes at a time.
-#[derive(Debug, Default)]
-pub struct Queue {
-    ready: VecDeque<JobId>,
+/// The jobs that need a pass, now or at a set time. A job is in it at most once, and never in two passes at a time.
+///
+/// Namespaces share the passes fairly. Within one, jobs go in the order in which they came to need a pass.
+#[derive(Debug)]
+pub struct PassQueue {
+    ready: FairQueue<JobId>,
     alarms: BTreeSet<(Timestamp, JobId)>,
-    states: HashMap<JobId, State>,
+    jobs: HashMap<JobId, Entry>,
+}
+
+#[derive(Debug)]
+struct Entry {
+    namespace: Arc<str>,
+    state: State,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -29,44 +38,60 @@ enum State {
     Idle { rest_until: Timestamp, alarm: Option<Timestamp> },
 }
 
-impl Queue {
-    pub fn push(&mut self, id: JobId, now: Timestamp) {
-        let gathered = now.checked_add(GATHERING).unwrap_or(now);
-        match self.states.get_mut(&id) {
-            None => self.make_ready(id),
-            Some(State::Ready) => {}
-            Some(State::Running { again, .. }) => *again = again.or(Some(gathered)),
-            Some(&mut State::Idle { rest_until, alarm }) => {
-                let due = gathered.max(rest_until);
+impl PassQueue {
+    /// A queue that lets this many passes run at a time.
+    pub fn new(passes: usize) -> Self {
+        Self { ready: FairQueue::new(passes), alarms: BTreeSet::new(), jobs: HashMap::new() }
+    }
+
+    /// Notes that a job has changed.
+    pub fn push(&mut self, id: JobId, namespace: &str, now: Timestamp) {
+        let Some(entry) = self.jobs.get_mut(&id) else {
+            let namespace = namespace.into();
+            self.ready.push(&namespace, id.clone());
+            self.jobs.insert(id, Entry { namespace, state: State::Ready });
+            return;
+        };
+        let debounced = now.checked_add(DEBOUNCE).unwrap_or(now);
+        match entry.state {
+            State::Ready => {}
+            State::Running { ref mut again, .. } => *again = again.or(Some(debounced)),
+            State::Idle { rest_until, alarm } => {
+                let due = debounced.max(rest_until);
                 if alarm.is_none_or(|alarm| due < alarm) {
-                    self.idle(id, rest_until, Some(due));
+                    self.set_state(&id, State::Idle { rest_until, alarm: Some(due) });
                 }
             }
         }
     }
 
+    /// Starts the next job's pass, if one is due and there is room for it. [`PassQueue::done`] must follow.
     pub fn pop(&mut self, now: Timestamp) -> Option<JobId> {
-        while let Some((_, id)) = self.alarms.first().filter(|(time, _)| *time <= now) {
-            self.make_ready(id.clone());
+        while self.next_alarm().is_some_and(|time| time <= now) {
+            let (_, id) = self.alarms.pop_first()?;
+            self.set_state(&id, State::Ready);
         }
-        let id = self.ready.pop_front()?;
-        self.states.insert(id.clone(), State::Running { since: now, again: None });
+        // A pass costs only memory while it waits for the API server, so the spare places are always open.
+        let (_, id) = self.ready.pop(usize::MAX)?;
+        self.set_state(&id, State::Running { since: now, again: None });
         Some(id)
     }
 
-    /// Ends a job's pass. It has `pods`, and wants another pass by `wake`.
-    pub fn done(&mut self, id: JobId, wake: Option<Timestamp>, pods: usize) {
-        let Some(&State::Running { since, again }) = self.states.get(&id) else { return };
+    /// Ends a job's pass. The job has this many `pods`, and wants another pass by `wake`.
+    pub fn done(&mut self, id: &JobId, wake: Option<Timestamp>, pods: usize) {
+        let Some(&Entry { ref namespace, state: State::Running { since, again } }) = self.jobs.get(id) else { return };
+        self.ready.release(namespace);
         let rest = REST_PER_POD.saturating_mul(pods.try_into().unwrap_or(u32::MAX)).min(LONGEST_REST);
         let rest_until = since.checked_add(rest).unwrap_or(since);
-        self.idle(id, rest_until, wake.into_iter().chain(again.map(|gathered| gathered.max(rest_until))).min());
+        let alarm = wake.into_iter().chain(again.map(|debounced| debounced.max(rest_until))).min();
+        self.set_state(id, State::Idle { rest_until, alarm });
     }
 
-    /// Drops a job that no longer exists.
+    /// Drops a job and its alarm, unless its pass is due or running.
     pub fn forget(&mut self, id: &JobId) {
-        if let Some(State::Idle { .. }) = self.states.get(id) {
-            self.clear_alarm(id);
-            self.states.remove(id);
+        if let Some(&Entry { state: State::Idle { rest_until, .. }, .. }) = self.jobs.get(id) {
+            self.set_state(id, State::Idle { rest_until, alarm: None });
+            self.jobs.remove(id);
         }
     }
 
@@ -76,24 +101,19 @@ impl Queue {
 
     /// How many jobs wait for a pass.
     pub fn depth(&self) -> usize {
-        self.ready.len()
+        self.ready.waiting()
     }
 
-    fn make_ready(&mut self, id: JobId) {
-        self.clear_alarm(&id);
-        self.states.insert(id.clone(), State::Ready);
-        self.ready.push_back(id);
-    }
-
-    fn idle(&mut self, id: JobId, rest_until: Timestamp, alarm: Option<Timestamp>) {
-        self.clear_alarm(&id);
-        self.alarms.extend(alarm.map(|time| (time, id.clone())));
-        self.states.insert(id, State::Idle { rest_until, alarm });
-    }
-
-    fn clear_alarm(&mut self, id: &JobId) {
-        if let Some(&State::Idle { alarm: Some(time), .. }) = self.states.get(id) {
+    /// Keeps `ready` and `alarms` in step with a job's state.
+    fn set_state(&mut self, id: &JobId, state: State) {
+        let Some(entry) = self.jobs.get_mut(id) else { return };
+        if let State::Idle { alarm: Some(time), .. } = std::mem::replace(&mut entry.state, state) {
             self.alarms.remove(&(time, id.clone()));
+        }
+        match state {
+            State::Ready => self.ready.push(&entry.namespace, id.clone()),
+            State::Idle { alarm, .. } => self.alarms.extend(alarm.map(|time| (time, id.clone()))),
+            State::Running { .. } => {}
         }
     }
 }
@@ -108,25 +128,25 @@ mod tests {
 
     #[test]
     fn a_job_that_changes_during_its_pass_gets_one_more_behind_the_others() {
-        let mut queue = Queue::default();
-        queue.push("a".into(), at(0));
+        let mut queue = PassQueue::new(2);
+        queue.push("a".into(), "ns", at(0));
         let running = queue.pop(at(0)).unwrap();
         for id in ["a", "b", "a", "b"] {
-            queue.push(id.into(), at(1));
+            queue.push(id.into(), "ns", at(1));
         }
-        queue.done(running, None, 0);
+        queue.done(&running, None, 0);
         let order: Vec<_> = std::iter::from_fn(|| queue.pop(at(101))).collect();
         assert_eq!(order, ["b".into(), "a".into()]);
     }
 
     #[test]
     fn changes_that_come_together_share_a_pass() {
-        let mut queue = Queue::default();
-        queue.push("a".into(), at(0));
+        let mut queue = PassQueue::new(2);
+        queue.push("a".into(), "ns", at(0));
         let running = queue.pop(at(0)).unwrap();
-        queue.done(running, None, 4);
+        queue.done(&running, None, 4);
         for now in [1000, 1030, 1099] {
-            queue.push("a".into(), at(now));
+            queue.push("a".into(), "ns", at(now));
             assert_eq!(queue.pop(at(now)), None);
         }
         assert_eq!(queue.pop(at(1100)), Some("a".into()));
@@ -134,12 +154,12 @@ mod tests {
 
     #[test]
     fn steady_changes_do_not_postpone_a_large_job_beyond_its_rest() {
-        let mut queue = Queue::default();
-        queue.push("a".into(), at(0));
+        let mut queue = PassQueue::new(2);
+        queue.push("a".into(), "ns", at(0));
         let running = queue.pop(at(0)).unwrap();
-        queue.done(running, Some(at(60_000)), 1000);
+        queue.done(&running, Some(at(60_000)), 1000);
         for now in 1..200 {
-            queue.push("a".into(), at(now));
+            queue.push("a".into(), "ns", at(now));
             assert_eq!(queue.pop(at(now)), None);
         }
         assert_eq!(queue.pop(at(200)), Some("a".into()));

@@ -3,31 +3,34 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
-/// How long the main loop may go without a pulse.
+/// How long the main loop may go without a heartbeat.
 const PATIENCE: Duration = Duration::from_mins(1);
 
 /// What the probes answer.
 #[derive(Debug)]
 pub struct Health {
     ready: AtomicBool,
-    last_pulse: Mutex<Instant>,
+    /// There is none once the operator has failed.
+    last_heartbeat: Mutex<Option<Instant>>,
 }
 
 impl Default for Health {
     fn default() -> Self {
-        Self { ready: AtomicBool::new(false), last_pulse: Mutex::new(Instant::now()) }
+        Self { ready: AtomicBool::new(false), last_heartbeat: Mutex::new(Some(Instant::now())) }
     }
 }
 
 impl Health {
-    /// Says whether every watch has been listed.
-    pub fn set_ready(&self, ready: bool) {
+    /// Notes that the main loop is running, and whether its watches let it serve every kind.
+    pub fn heartbeat(&self, ready: bool) {
         self.ready.store(ready, Ordering::Relaxed);
+        *self.last_heartbeat.lock() = Some(Instant::now());
     }
 
-    /// Says that the main loop turns and no watch has died. A watch that is retrying is alive.
-    pub fn pulse(&self) {
-        *self.last_pulse.lock() = Instant::now();
+    /// Fails both probes at once, because only a restart can help.
+    pub fn fail(&self) {
+        self.ready.store(false, Ordering::Relaxed);
+        *self.last_heartbeat.lock() = None;
     }
 
     /// The answer to `/readyz`.
@@ -37,7 +40,7 @@ impl Health {
 
     /// The answer to `/healthz`.
     pub fn is_alive(&self) -> bool {
-        self.last_pulse.lock().elapsed() < PATIENCE
+        self.last_heartbeat.lock().is_some_and(|time| time.elapsed() < PATIENCE)
     }
 }
 
@@ -46,11 +49,11 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_loop_without_a_pulse_is_dead_until_the_next_one() {
-        let health =
-            Health { last_pulse: Mutex::new(Instant::now().checked_sub(PATIENCE).unwrap()), ..Health::default() };
+    fn a_loop_without_a_heartbeat_is_dead_until_the_next_one() {
+        let long_ago = Instant::now().checked_sub(PATIENCE).unwrap();
+        let health = Health { last_heartbeat: Mutex::new(Some(long_ago)), ..Health::default() };
         assert!(!health.is_alive());
-        health.pulse();
+        health.heartbeat(true);
         assert!(health.is_alive());
     }
 }

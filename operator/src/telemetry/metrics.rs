@@ -24,14 +24,14 @@ type Durations = Family<Labels<1>, Histogram, fn() -> Histogram>;
 
 /// How many jobs of a kind are in a phase in a namespace.
 #[derive(Debug)]
-pub struct Headcount {
-    /// The kind.
+pub struct JobCount {
+    /// The kind of the jobs.
     pub kind: &'static Kind,
-    /// The namespace.
+    /// The namespace that they are in.
     pub namespace: String,
-    /// The phase.
+    /// The phase that their last pass left them in.
     pub phase: Phase,
-    /// How many.
+    /// The number of such jobs, which is never zero.
     pub jobs: u32,
 }
 
@@ -118,9 +118,9 @@ impl Metrics {
     }
 
     /// Takes in the jobs that there are now, and drops the counters of namespaces that have long had none.
-    pub fn take_stock(&self, headcounts: &[Headcount], now: Instant) {
+    pub fn set_job_counts(&self, counts: &[JobCount], now: Instant) {
         self.jobs.clear();
-        for Headcount { kind, namespace, phase, jobs } in headcounts {
+        for JobCount { kind, namespace, phase, jobs } in counts {
             self.jobs.get_or_create(&of_kind(kind, "phase", &phase.to_string())).inc_by((*jobs).into());
             self.keep_counters(kind, namespace, now);
         }
@@ -131,7 +131,7 @@ impl Metrics {
         }
     }
 
-    /// Prometheus' text format.
+    /// Every metric, in Prometheus' text format.
     pub fn text(&self) -> String {
         let mut text = String::new();
         // Writing to a string cannot fail.
@@ -169,10 +169,10 @@ mod tests {
         for namespace in ["busy", "gone"] {
             metrics.milestone(&TF_JOB, namespace, Milestone::Created);
         }
-        let busy = [Headcount { kind: &TF_JOB, namespace: "busy".into(), phase: Phase::Running, jobs: 1 }];
-        metrics.take_stock(&busy, Instant::now() + RETENTION / 2);
+        let busy = [JobCount { kind: &TF_JOB, namespace: "busy".into(), phase: Phase::Running, jobs: 1 }];
+        metrics.set_job_counts(&busy, Instant::now() + RETENTION / 2);
         assert!(metrics.text().contains("gone"));
-        metrics.take_stock(&busy, Instant::now() + RETENTION * 2);
+        metrics.set_job_counts(&busy, Instant::now() + RETENTION * 2);
         let text = metrics.text();
         assert!(!text.contains("gone"), "{text}");
         assert!(text.contains(r#"jobs_created_total{job_namespace="busy",framework="tensorflow"} 1"#), "{text}");

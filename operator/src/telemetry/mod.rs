@@ -1,4 +1,4 @@
-//! What the operator tells about itself: probes, metrics and logs.
+//! What the operator reports about itself: probes, metrics and logs.
 
 mod address;
 mod health;
@@ -12,7 +12,7 @@ use std::time::Instant;
 pub use address::Address;
 pub use health::Health;
 pub use logs::{LogFormat, start_logging};
-pub use metrics::{Headcount, Metrics};
+pub use metrics::{JobCount, Metrics};
 pub use server::serve;
 
 use crate::engine::Milestone;
@@ -24,10 +24,10 @@ use crate::kinds::Kind;
 pub struct Telemetry {
     /// What the probes answer.
     pub health: Health,
-    /// What is counted.
+    /// What `/metrics` shows.
     pub metrics: Metrics,
     /// Counts the jobs. Asking at each scrape leaves no running total to drift.
-    pub census: OnceLock<Box<dyn Fn() -> Vec<Headcount> + Send + Sync>>,
+    pub count_jobs: OnceLock<Box<dyn Fn() -> Vec<JobCount> + Send + Sync>>,
 }
 
 impl Telemetry {
@@ -38,7 +38,7 @@ impl Telemetry {
     }
 
     /// Brings the metrics in line with the jobs that there are.
-    pub fn take_stock(&self) {
-        self.metrics.take_stock(&self.census.get().map(|count| count()).unwrap_or_default(), Instant::now());
+    pub fn refresh_job_counts(&self) {
+        self.metrics.set_job_counts(&self.count_jobs.get().map(|count| count()).unwrap_or_default(), Instant::now());
     }
 }

@@ -46,7 +46,9 @@ pub async fn serve(listener: TcpListener, telemetry: Arc<Telemetry>) {
 fn answer(telemetry: &Telemetry, path: &str) -> Response<String> {
     let (status, body) = match path {
         "/metrics" => return metrics(telemetry),
-        "/readyz" if !telemetry.health.is_ready() => (StatusCode::SERVICE_UNAVAILABLE, "the caches are not synced"),
+        "/readyz" if !telemetry.health.is_ready() => {
+            (StatusCode::SERVICE_UNAVAILABLE, "the caches are not synced, or a watch keeps failing")
+        }
         "/healthz" if !telemetry.health.is_alive() => {
             (StatusCode::SERVICE_UNAVAILABLE, "a watch or the main loop has died")
         }
@@ -59,7 +61,7 @@ fn answer(telemetry: &Telemetry, path: &str) -> Response<String> {
 }
 
 fn metrics(telemetry: &Telemetry) -> Response<String> {
-    telemetry.take_stock();
+    telemetry.refresh_job_counts();
     let mut response = Response::new(telemetry.metrics.text());
     let format = HeaderValue::from_static("text/plain; version=0.0.4; charset=utf-8");
     response.headers_mut().insert(header::CONTENT_TYPE, format);

@@ -1,10 +1,13 @@
-//! The bodies that objects come in: replies, pages of a list and the events of a watch. Each shows its own encoding.
+//! The bodies that objects come in: replies, pages of a list and the events of a watch. The encoding is told from the
+//! first bytes of each.
+
+use std::time::Duration;
 
 use bytes::{Buf, Bytes, BytesMut};
 use serde::Deserialize;
 use serde::de::Error;
+use serde_json::Result;
 use serde_json::value::RawValue;
-use serde_json::{Result, Value};
 
 use super::{Header, Meta, protobuf};
 
@@ -13,7 +16,7 @@ const PREFIX: usize = size_of::<u32>();
 /// After an event larger than this, a watch's buffer is given back.
 const LARGE_EVENT: usize = 16 << 10;
 
-/// One object.
+/// One object that has not been decoded yet.
 #[derive(Clone, Debug)]
 pub enum Encoded<'a> {
     /// As JSON.
@@ -47,15 +50,55 @@ impl<'a> Encoded<'a> {
         }
     }
 
-    /// The server's words, if this is the `Status` of a refusal.
-    pub fn complaint(&self) -> Option<String> {
-        match self {
-            Self::Json(json) => serde_json::from_str::<Value>(json).ok()?["message"].as_str().map(str::to_owned),
-            Self::Protobuf(message) => {
-                Some(protobuf::text(protobuf::decode::<protobuf::Status>(message).ok()?.message))
+    /// Decodes it as the `Status` of an error.
+    pub fn error_status(&self) -> Result<ErrorStatus> {
+        let (message, StatusFields { code, details }) = match self {
+            Self::Json(json) => {
+                let JsonStatus { message, fields } = serde_json::from_str(json)?;
+                (message, fields)
             }
-        }
+            Self::Protobuf(message) => {
+                (protobuf::text(protobuf::decode::<protobuf::Status>(message)?.message), protobuf::decode(message)?)
+            }
+        };
+        let retry_after = details.map(|details| Duration::from_secs(details.retry_after_seconds.into()));
+        Ok(ErrorStatus { code: code.try_into().map_err(Error::custom)?, message, retry_after })
     }
+}
+
+/// An error from the API server, in a reply or inside a watch's stream.
+#[derive(Debug, PartialEq)]
+pub struct ErrorStatus {
+    /// The HTTP status.
+    pub code: u16,
+    /// The server's explanation.
+    pub message: String,
+    /// How long the server asks to be left alone.
+    pub retry_after: Option<Duration>,
+}
+
+#[derive(Deserialize)]
+struct JsonStatus {
+    message: String,
+    #[serde(flatten)]
+    fields: StatusFields,
+}
+
+/// The fields of a `Status` that have the same type in both encodings.
+#[derive(Deserialize, prost::Message)]
+#[serde(default)]
+struct StatusFields {
+    #[prost(message, tag = 5)]
+    details: Option<StatusDetails>,
+    #[prost(uint32, tag = 6)]
+    code: u32,
+}
+
+#[derive(Deserialize, prost::Message)]
+#[serde(default, rename_all = "camelCase")]
+struct StatusDetails {
+    #[prost(uint32, tag = 5)]
+    retry_after_seconds: u32,
 }
 
 /// One page of a list.
@@ -165,6 +208,16 @@ fn is_json(bytes: &[u8]) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn an_error_inside_a_stream_keeps_its_code_and_its_delay_in_both_encodings() {
+        let json = r#"{"kind":"Status","message":"busy","details":{"retryAfterSeconds":7},"code":429}"#;
+        let protobuf = Bytes::from_static(b"\x1a\x04busy\x2a\x02\x28\x07\x30\xad\x03");
+        let expected = ErrorStatus { code: 429, message: "busy".into(), retry_after: Some(Duration::from_secs(7)) };
+        for encoded in [Encoded::Json(json), Encoded::Protobuf(protobuf)] {
+            assert_eq!(encoded.error_status().unwrap(), expected);
+        }
+    }
 
     #[test]
     fn a_watch_gives_the_same_events_however_its_body_is_cut() {

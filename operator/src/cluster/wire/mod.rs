@@ -7,7 +7,7 @@ mod protobuf;
 
 use std::borrow::Cow;
 
-pub use bodies::{Encoded, Frame, Frames, Page};
+pub use bodies::{Encoded, ErrorStatus, Frame, Frames, Page};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 pub use others::{Job, command, job, node_is_reachable, notice, object, priority, queue};
 pub use pod::pod;

@@ -13,6 +13,20 @@ use crate::engine::resource::{POD_GROUPS, Resource};
 use crate::engine::{Group, Notice, Object, Request};
 use crate::kinds::{Kind, Queue};
 
+/// The reasons of the Events that say why a pod's volumes, network, devices or cgroup cannot be set up.
+const SETUP_FAILURES: [&str; 10] = [
+    "FailedMount",
+    "FailedAttachVolume",
+    "FailedMapVolume",
+    "FailedMountOnFilesystemMismatch",
+    "FileSystemResizeFailed",
+    "FailedCreatePodSandBox",
+    "FailedPodSandBoxStatus",
+    "NetworkNotReady",
+    "FailedPrepareDynamicResources",
+    "FailedCreatePodContainer",
+];
+
 /// A job as the cache keeps it. Spec and status stay text, which is several times smaller than any decoded form, and
 /// means that a job which cannot be decoded harms no other.
 #[derive(Clone, Debug)]
@@ -67,7 +81,7 @@ pub fn object<'a>(resource: &'static Resource, encoded: &Encoded<'a>) -> Result<
         group: match encoded {
             _ if !POD_GROUPS.contains(&resource) => None,
             Encoded::Json(json) => Some(Box::new(group(&serde_json::from_str(json)?))),
-            // The reply to its creation, when it has no status yet.
+            // Only the reply to a create comes as protobuf, and a new PodGroup has no status.
             Encoded::Protobuf(_) => Some(Box::default()),
         },
     };
@@ -111,12 +125,16 @@ pub fn command(resource: &'static Resource, json: &str) -> Result<Option<(String
     Ok(live.then(|| (text(&target["name"]), request)))
 }
 
-/// Decodes an Event into the name and UID of the object it is about, and what it says.
-pub fn notice(json: &str) -> Result<(String, String, Notice)> {
+/// Decodes an Event into the name and UID of the object it is about, and what it says. Of Events about pods, only those
+/// that explain a `ContainerCreating` are of use.
+pub fn notice(json: &str) -> Result<Option<(String, String, Notice)>> {
     let event: Value = serde_json::from_str(json)?;
-    let (about, notice) =
-        (&event["involvedObject"], Notice { reason: text(&event["reason"]), message: text(&event["message"]) });
-    Ok((text(&about["name"]), text(&about["uid"]), notice))
+    let about = &event["involvedObject"];
+    let notice = Notice { reason: text(&event["reason"]), message: text(&event["message"]) };
+    if about["kind"] == "Pod" && !SETUP_FAILURES.contains(&notice.reason.as_str()) {
+        return Ok(None);
+    }
+    Ok(Some((text(&about["name"]), text(&about["uid"]), notice)))
 }
 
 /// Decodes a PriorityClass into its value.

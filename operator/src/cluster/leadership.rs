@@ -7,29 +7,31 @@ use super::Failure;
 
 /// Until when this process may act, on the monotonic clock. By default it has no end.
 #[derive(Debug, Default)]
-pub struct Mandate(watch::Sender<Option<Instant>>);
+pub struct Leadership(watch::Sender<Option<Instant>>);
 
-impl Mandate {
+impl Leadership {
     pub fn holds(&self) -> bool {
         self.0.borrow().is_none_or(|end| Instant::now() < end)
     }
 
-    pub fn last_until(&self, end: Instant) {
+    pub fn extend_to(&self, end: Instant) {
         self.0.send_replace(Some(end));
     }
 
     pub fn revoke(&self) {
-        self.last_until(Instant::now());
+        self.extend_to(Instant::now());
     }
 
-    /// Drives `work` only while the mandate holds. The clock is read before every step of it, so a process that was
-    /// frozen past its mandate takes none.
-    pub async fn cover<T>(&self, work: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
+    /// Drives `work` only while leadership holds. The clock is read before every step of it, so a process that was
+    /// frozen past the end of its leadership takes none.
+    pub async fn guard<T>(&self, work: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
         let mut work = std::pin::pin!(work);
-        let checked = std::future::poll_fn(|context| match self.holds() {
-            true => work.as_mut().poll(context).map(Some),
-            false => None.into(),
-        });
+        let checked =
+            std::future::poll_fn(
+                |context| {
+                    if self.holds() { work.as_mut().poll(context).map(Some) } else { None.into() }
+                },
+            );
         let result = tokio::select! {
             result = checked => result,
             () = self.ended() => None,
@@ -56,24 +58,24 @@ mod tests {
     use super::*;
 
     #[tokio::test]
-    async fn work_takes_no_further_step_once_the_mandate_has_ended() {
-        let (mandate, mut steps) = (Mandate::default(), 0);
+    async fn work_takes_no_further_step_once_leadership_has_ended() {
+        let (leadership, mut steps) = (Leadership::default(), 0);
         let work = async {
             steps += 1;
-            mandate.revoke();
+            leadership.revoke();
             tokio::task::yield_now().await;
             steps += 1;
             Ok(())
         };
-        assert!(mandate.cover(work).await.is_err());
+        assert!(leadership.guard(work).await.is_err());
         assert_eq!(steps, 1);
     }
 
     #[tokio::test]
-    async fn work_in_flight_is_dropped_when_the_mandate_runs_out() {
-        let mandate = Mandate::default();
-        mandate.last_until(Instant::now() + Duration::from_millis(5));
-        assert!(mandate.cover(std::future::pending::<Result<(), _>>()).await.is_err());
-        assert!(!mandate.holds());
+    async fn work_in_flight_is_dropped_when_leadership_runs_out() {
+        let leadership = Leadership::default();
+        leadership.extend_to(Instant::now() + Duration::from_millis(5));
+        assert!(leadership.guard(std::future::pending::<Result<(), _>>()).await.is_err());
+        assert!(!leadership.holds());
     }
 }

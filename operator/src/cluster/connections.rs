@@ -1,0 +1,148 @@
+//! The connections to the API server, and what is done when they go silent.
+//!
+//! A load balancer or NAT that loses its state silences all connections at once, the idle ones in the pool too. So one
+//! that times out condemns the whole pool.
+
+use std::pin::Pin;
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::{Request, Response};
+use http_body_util::BodyExt;
+use hyper_util::client::legacy::connect::HttpConnector;
+use hyper_util::rt::{TokioExecutor, TokioTimer};
+use kube::client::{Body, ConfigExt};
+use tokio::sync::{Notify, watch};
+use tokio::time::{Instant, Sleep, sleep};
+use tower::{BoxError, ServiceBuilder};
+use tracing::warn;
+
+use super::Failure;
+
+/// The kernel probes a connection that has been idle for this long, and again at this interval.
+const KEEP_ALIVE: Duration = Duration::from_secs(10);
+const KEEP_ALIVE_PROBES: u32 = 3;
+
+pub struct Connections {
+    config: kube::Config,
+    pool: watch::Sender<kube::Client>,
+    /// Ends every request that is under way.
+    abort: Notify,
+}
+
+/// The body of a watch. It fails when it goes silent, or when its pool is replaced.
+pub struct Stream<'a> {
+    connections: &'a Connections,
+    pool: watch::Receiver<kube::Client>,
+    body: Body,
+    longest_silence: Duration,
+    deadline: Pin<Box<Sleep>>,
+}
+
+impl Connections {
+    pub fn new(config: kube::Config) -> kube::Result<Self> {
+        Ok(Self { pool: watch::Sender::new(new_pool(&config)?), config, abort: Notify::new() })
+    }
+
+    /// Sends a request, and waits for the head of its response for as long as `patience`.
+    pub async fn send(&self, request: Request<Bytes>, patience: Duration) -> Result<Response<Body>, Failure> {
+        let pool = self.pool.borrow().clone();
+        self.within(patience, async { pool.send(request.map(Body::from)).await.map_err(unanswered) }).await
+    }
+
+    /// Reads a whole body. Pieces are copied as they come, so that a large page is not held twice.
+    pub async fn read(&self, mut body: Body, patience: Duration) -> Result<Bytes, Failure> {
+        self.within(patience, async {
+            let mut bytes = Vec::new();
+            while let Some(piece) = next_piece(&mut body).await? {
+                bytes.extend_from_slice(&piece);
+            }
+            Ok(bytes.into())
+        })
+        .await
+    }
+
+    pub fn stream(&self, body: Body, longest_silence: Duration) -> Stream<'_> {
+        let (pool, deadline) = (self.pool.subscribe(), Box::pin(sleep(longest_silence)));
+        Stream { connections: self, pool, body, longest_silence, deadline }
+    }
+
+    /// A time-out may only mean a slow server, so other requests are left to finish. Watches move to the new pool, which
+    /// loses nothing.
+    async fn within<T>(&self, limit: Duration, work: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
+        let pool = self.pool.subscribe();
+        tokio::select! {
+            biased;
+            result = work => result,
+            () = self.abort.notified() => Err(given_up()),
+            () = sleep(limit) => {
+                if !pool.has_changed().unwrap_or_default() {
+                    self.replace_pool();
+                }
+                Err(Failure::Unanswered(format!("timed out after {} s", limit.as_secs())))
+            }
+        }
+    }
+
+    fn replace_pool(&self) {
+        match new_pool(&self.config) {
+            Ok(pool) => drop(self.pool.send_replace(pool)),
+            Err(error) => warn!("cannot set up new connections, so the old ones are kept: {error}"),
+        }
+    }
+}
+
+impl Stream<'_> {
+    /// Returns nothing once the server has ended the stream. It is safe to cancel.
+    pub async fn next_piece(&mut self) -> Result<Option<Bytes>, Failure> {
+        tokio::select! {
+            biased;
+            _ = self.pool.changed() => Err(given_up()),
+            piece = next_piece(&mut self.body) => {
+                self.deadline.as_mut().reset(Instant::now() + self.longest_silence);
+                piece
+            }
+            () = &mut self.deadline => {
+                warn!("a watch has gone silent, so every connection to the API server is opened again");
+                self.connections.replace_pool();
+                self.connections.abort.notify_waiters();
+                Err(given_up())
+            }
+        }
+    }
+}
+
+/// A client with no connections yet. kube's own sets no TCP keep-alive, but only it knows how to reach a proxy.
+fn new_pool(config: &kube::Config) -> kube::Result<kube::Client> {
+    if config.proxy_url.is_some() {
+        return config.clone().try_into();
+    }
+    let mut tcp = HttpConnector::new();
+    tcp.enforce_http(false);
+    tcp.set_connect_timeout(config.connect_timeout);
+    tcp.set_keepalive(Some(KEEP_ALIVE));
+    tcp.set_keepalive_interval(Some(KEEP_ALIVE));
+    tcp.set_keepalive_retries(Some(KEEP_ALIVE_PROBES));
+    let http = hyper_util::client::legacy::Client::builder(TokioExecutor::new())
+        .pool_timer(TokioTimer::new())
+        .build(config.rustls_https_connector_with_connector(tcp)?);
+    let service = ServiceBuilder::new()
+        .layer(config.base_uri_layer())
+        .option_layer(config.auth_layer()?)
+        .layer(config.extra_headers_layer()?)
+        .map_err(BoxError::from)
+        .service(http);
+    Ok(kube::Client::new(service, &config.default_namespace))
+}
+
+async fn next_piece(body: &mut Body) -> Result<Option<Bytes>, Failure> {
+    Ok(body.frame().await.transpose().map_err(unanswered)?.map(|frame| frame.into_data().unwrap_or_default()))
+}
+
+fn given_up() -> Failure {
+    Failure::Unanswered("the connection was given up, because it or another had gone silent".to_owned())
+}
+
+pub fn unanswered(error: impl std::error::Error + Send + Sync + 'static) -> Failure {
+    Failure::Unanswered(anyhow::Error::new(error).root_cause().to_string())
+}

@@ -1,0 +1,246 @@
+//! Which watches should run, and which kinds they let the operator serve. Nothing here does I/O but log.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use tokio::time::Instant;
+use tracing::info;
+
+use super::feed::Need;
+use super::watch::Status;
+use super::{Feed, Topic};
+use crate::kinds::{Kind, Settings};
+
+/// How long a required watch may fail before the operator counts as blind.
+const BLIND_AFTER: Duration = Duration::from_secs(15);
+
+#[derive(Debug)]
+pub struct Coverage {
+    /// The enabled kinds whose CRD is installed.
+    kinds: Vec<InstalledKind>,
+    /// Every feed that should run. One that waits for its turn to start has no status.
+    feeds: BTreeMap<Feed, Option<Status>>,
+}
+
+#[derive(Debug)]
+struct InstalledKind {
+    kind: &'static Kind,
+    service: Service,
+    needs: BTreeMap<Feed, Need>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Service {
+    /// Its CRD is another operator's.
+    Foreign,
+    /// What it needs has not all been listed yet.
+    Starting,
+    Serving,
+    /// It has been served, and a watch that it needs is interrupted or new.
+    Paused,
+}
+
+impl Default for Coverage {
+    fn default() -> Self {
+        Self { kinds: Vec::new(), feeds: [(Feed::CRDS, None)].into() }
+    }
+}
+
+impl Coverage {
+    /// Serves exactly the enabled kinds whose CRD is ours, and returns the feeds that are no longer needed.
+    ///
+    /// `crd_is_ours` has no answer for a CRD that is not installed.
+    pub fn follow_crds(
+        &mut self,
+        enabled: &[&'static Kind],
+        settings: &Settings,
+        crd_is_ours: impl Fn(&str) -> Option<bool>,
+    ) -> Vec<Feed> {
+        let earlier = std::mem::take(&mut self.kinds);
+        for &kind in enabled {
+            let Some(ours) = crd_is_ours(&kind.resource.crd_name()) else { continue };
+            let before = earlier.iter().find(|it| it.kind == kind).map(|it| it.service);
+            if ours {
+                let mut feeds = Feed::of_kind(kind, |name| crd_is_ours(name).is_some());
+                feeds.insert(Feed::CRDS);
+                let needs = feeds.into_iter().map(|feed| (feed, feed.need(kind, settings))).collect();
+                let service = before.filter(|it| *it != Service::Foreign).unwrap_or(Service::Starting);
+                self.kinds.push(InstalledKind { kind, service, needs });
+            } else {
+                if before != Some(Service::Foreign) {
+                    log_foreign(kind);
+                }
+                self.kinds.push(InstalledKind { kind, service: Service::Foreign, needs: BTreeMap::new() });
+            }
+        }
+        for &feed in self.kinds.iter().flat_map(|it| it.needs.keys()) {
+            self.feeds.entry(feed).or_default();
+        }
+        let is_needed = |feed: &Feed| *feed == Feed::CRDS || self.kinds.iter().any(|it| it.needs.contains_key(feed));
+        self.feeds.extract_if(.., |feed, _| !is_needed(feed)).map(|(feed, _)| feed).collect()
+    }
+
+    /// Returns the feeds whose turn it is to start.
+    ///
+    /// What jobs own is listed first for the kinds that have jobs, since even an empty list can make the API server
+    /// read every pod there is. Events come last too, because only those about known jobs are kept.
+    pub fn start_feeds(&mut self, has_jobs: impl Fn(&Kind) -> bool) -> Vec<Feed> {
+        let mut due: Vec<_> = self.feeds.iter().filter(|(_, status)| status.is_none()).map(|(feed, _)| *feed).collect();
+        if due.is_empty() {
+            return due;
+        }
+        let in_use: Vec<_> = self.kinds.iter().filter(|it| has_jobs(it.kind)).collect();
+        let is_urgent = |feed: &Feed| match feed.topic {
+            Topic::Owned(_) => in_use.iter().any(|it| it.needs.contains_key(feed)),
+            Topic::Notices(_) => false,
+            Topic::Jobs | Topic::Requests | Topic::Facts => true,
+        };
+        if due.iter().any(is_urgent) || self.required().any(|status| status == Status::Starting) {
+            due.retain(is_urgent);
+        }
+        self.feeds.extend(due.iter().map(|feed| (*feed, Some(Status::Starting))));
+        due
+    }
+
+    pub fn set_status(&mut self, feed: Feed, status: Status) {
+        self.feeds.entry(feed).and_modify(|held| *held = Some(status));
+    }
+
+    /// Starts and pauses kinds as their watches allow, and tells whether any has started or resumed.
+    pub fn update_kinds(&mut self) -> bool {
+        let mut any_resumed = false;
+        for InstalledKind { kind, service, needs } in &mut self.kinds {
+            let is_covered = needs.iter().all(|(feed, need)| is_met(*need, self.feeds.get(feed).copied().flatten()));
+            match *service {
+                Service::Starting | Service::Paused if is_covered => {
+                    if *service == Service::Starting {
+                        info!(kind = kind.resource.kind, "serving {}", kind.resource.crd_name());
+                    }
+                    (*service, any_resumed) = (Service::Serving, true);
+                }
+                Service::Serving if !is_covered => *service = Service::Paused,
+                Service::Foreign | Service::Starting | Service::Serving | Service::Paused => {}
+            }
+        }
+        any_resumed
+    }
+
+    /// Whether this kind's jobs may have passes now.
+    pub fn serves(&self, kind: &Kind) -> bool {
+        self.kinds.iter().any(|it| it.kind == kind && it.service == Service::Serving)
+    }
+
+    /// The feeds of a kind's jobs and of what they own.
+    pub fn jobs_and_owned(&self, kind: &Kind) -> impl Iterator<Item = Feed> {
+        let feeds = self.kinds.iter().filter(move |it| it.kind == kind).flat_map(|it| it.needs.keys().copied());
+        feeds.filter(|feed| matches!(feed.topic, Topic::Jobs | Topic::Owned(_)))
+    }
+
+    /// Whether every kind has been served, and the operator has not gone blind since.
+    pub fn is_ready(&self, now: Instant) -> bool {
+        let crds = self.feeds.get(&Feed::CRDS).copied().flatten();
+        let knows_crds = matches!(crds, Some(Status::Watching | Status::Failing { listed: true, .. }));
+        knows_crds && self.kinds.iter().all(|it| it.service != Service::Starting) && !self.is_blind(now)
+    }
+
+    /// Whether a required watch has kept failing.
+    pub fn is_blind(&self, now: Instant) -> bool {
+        self.required().any(|status| matches!(status, Status::Failing { since, .. } if now >= since + BLIND_AFTER))
+    }
+
+    /// Whether a watch has ended for good.
+    pub fn is_dead(&self) -> bool {
+        self.feeds.values().any(|status| *status == Some(Status::Dead))
+    }
+
+    fn required(&self) -> impl Iterator<Item = Status> {
+        self.feeds.iter().filter(|(feed, _)| !feed.is_optional()).filter_map(|(_, status)| *status)
+    }
+}
+
+fn is_met(need: Need, status: Option<Status>) -> bool {
+    match (need, status) {
+        (Need::Nothing, _) | (_, Some(Status::Watching)) | (Need::Tried, Some(Status::Failing { .. })) => true,
+        (Need::Listed, Some(Status::Failing { listed, denied, .. })) => listed || denied,
+        (Need::Current, Some(Status::Failing { .. })) | (_, None | Some(Status::Starting | Status::Dead)) => false,
+    }
+}
+
+fn log_foreign(kind: &Kind) {
+    let crd = kind.resource.crd_name();
+    info!(
+        kind = kind.resource.kind,
+        "not serving {crd}, whose CRD is another operator's; to hand it over, stop that operator and run: \
+         trainyard crds {crd} | kubectl apply --server-side --force-conflicts -f -"
+    );
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::engine::resource::{
+        COSCHEDULING_POD_GROUP, EVENT, POD, PRIORITY_CLASS, Resource, VOLCANO_COMMAND, VOLCANO_POD_GROUP, VOLCANO_QUEUE,
+    };
+    use crate::kinds::KINDS;
+
+    /// Every CRD is installed, and every watch works but those of one type.
+    fn coverage(gang_scheduler: Option<&str>, odd: &Resource, status: Status) -> Coverage {
+        let settings = Settings { gang_scheduler: gang_scheduler.map(str::to_owned), ..Settings::default() };
+        let mut coverage = Coverage::default();
+        coverage.follow_crds(KINDS, &settings, |_| Some(true));
+        for _ in 0..2 {
+            for feed in coverage.start_feeds(|_| false) {
+                coverage.set_status(feed, if feed.resource == odd { status } else { Status::Watching });
+            }
+        }
+        coverage.update_kinds();
+        coverage
+    }
+
+    fn waiting(coverage: &Coverage) -> Vec<&'static str> {
+        KINDS.iter().filter(|kind| !coverage.serves(kind)).map(|kind| kind.framework).collect()
+    }
+
+    fn failing(listed: bool, denied: bool) -> Status {
+        Status::Failing { since: Instant::now(), listed, denied }
+    }
+
+    #[test]
+    fn an_optional_watch_holds_up_only_the_kinds_that_it_could_mislead() {
+        let (all, timed_out): (Vec<_>, _) = (KINDS.iter().map(|kind| kind.framework).collect(), failing(false, false));
+        for (gang_scheduler, resource, status, expected) in [
+            (Some("volcano"), EVENT, Status::Starting, &[][..]),
+            (Some("volcano"), EVENT, timed_out, &[]),
+            (Some("volcano"), PRIORITY_CLASS, timed_out, &[]),
+            (None, PRIORITY_CLASS, Status::Starting, &["volcano"]),
+            (None, VOLCANO_COMMAND, Status::Starting, &["volcano"]),
+            (None, VOLCANO_COMMAND, timed_out, &[]),
+            (Some("volcano"), VOLCANO_QUEUE, timed_out, &["volcano"]),
+            (None, VOLCANO_QUEUE, failing(false, true), &[]),
+            (None, VOLCANO_POD_GROUP, timed_out, &["volcano"]),
+            (Some("volcano"), VOLCANO_POD_GROUP, timed_out, &all),
+            (Some("volcano"), VOLCANO_POD_GROUP, failing(true, false), &[]),
+            (Some("volcano"), COSCHEDULING_POD_GROUP, timed_out, &[]),
+        ] {
+            let coverage = coverage(gang_scheduler, resource, status);
+            assert_eq!(waiting(&coverage), expected, "{gang_scheduler:?} {resource:?} {status:?}");
+            assert_eq!(coverage.is_ready(Instant::now() + BLIND_AFTER), expected.is_empty());
+        }
+    }
+
+    #[test]
+    fn a_required_watch_that_fails_pauses_its_kinds_at_once_and_ends_readiness_if_it_lasts() {
+        let mut coverage = coverage(None, POD, Status::Watching);
+        let dask = KINDS.iter().find(|kind| kind.framework == "dask").unwrap();
+        let pods = coverage.jobs_and_owned(dask).find(|feed| feed.resource == POD).unwrap();
+        coverage.set_status(pods, failing(true, true));
+        assert!(!coverage.update_kinds());
+        assert_eq!(waiting(&coverage), ["dask"]);
+        assert!(coverage.is_ready(Instant::now()));
+        assert!(!coverage.is_ready(Instant::now() + BLIND_AFTER));
+
+        coverage.set_status(pods, Status::Watching);
+        assert!(coverage.update_kinds());
+        assert!(coverage.serves(dask) && coverage.is_ready(Instant::now() + BLIND_AFTER));
+    }
+}
