@@ -25,6 +25,7 @@ pub struct Relay {
 enum Fault {
     Reset,
     Silence,
+    StallResponses,
 }
 
 impl Relay {
@@ -72,6 +73,12 @@ impl Relay {
         let _ = self.faults.send(Fault::Silence);
     }
 
+    /// Holds back what the server sends on each open connection until the client next sends on it. So watches go silent,
+    /// while new requests work.
+    pub fn stall_responses(&self) {
+        let _ = self.faults.send(Fault::StallResponses);
+    }
+
     /// Refuses new connections and resets the open ones, so that nothing passes until [`Relay::accept`].
     pub fn disconnect(&self) {
         self.refuse();
@@ -99,17 +106,29 @@ async fn forward(mut client: TcpStream, server: String, mut faults: broadcast::R
     let mut server = TcpStream::connect(server).await?;
     client.set_nodelay(true)?;
     server.set_nodelay(true)?;
-    let mut fault = tokio::select! {
-        // No byte may pass once a fault has been ordered.
-        biased;
-        fault = faults.recv() => fault,
-        _ = copy_bidirectional(&mut client, &mut server) => return Ok(()),
-    };
-    while fault == Ok(Fault::Silence) {
-        fault = faults.recv().await;
+    let mut fault = None;
+    loop {
+        fault = tokio::select! {
+            // No byte may pass once a fault has been ordered.
+            biased;
+            next = faults.recv() => match next.unwrap_or(Fault::Reset) {
+                // Closing a socket that does not linger sends a reset.
+                Fault::Reset => return Ok(client.set_zero_linger()?),
+                next => Some(next),
+            },
+            _ = pass_bytes(&mut client, &mut server, fault) => return Ok(()),
+        };
     }
-    // Closing a socket that does not linger sends a reset.
-    Ok(client.set_zero_linger()?)
+}
+
+async fn pass_bytes(client: &mut TcpStream, server: &mut TcpStream, fault: Option<Fault>) -> Result<()> {
+    match fault {
+        Some(Fault::Silence) => std::future::pending().await,
+        Some(Fault::StallResponses) => drop(client.peek(&mut [0]).await?),
+        Some(Fault::Reset) | None => {}
+    }
+    copy_bidirectional(client, server).await?;
+    Ok(())
 }
 
 #[cfg(test)]

@@ -1,11 +1,13 @@
-//! The API server goes away.
+//! The API server, or its store of Events, goes away.
 
 use std::time::{Duration, Instant};
 
 use anyhow::ensure;
 use serde_json::json;
-use trainyard_e2e::{Cluster, OrFail, eventually_within};
+use trainyard_e2e::sandbox::{Port, Relay};
+use trainyard_e2e::{Cluster, OrFail, eventually, eventually_within};
 
+use super::restore::{back_up, restore};
 use super::{ELECT, job, run_a_job, wait_log, wait_metric};
 
 /// Longer than the minute after which `/healthz` takes a silent loop for dead.
@@ -53,6 +55,23 @@ fn after_a_minute_without_the_api_server_operators_carry_on_by_themselves_and_ha
     run_a_job(&ns, "later");
     for (operator, _) in operators {
         wait_log(operator, "the API server is back");
-        operator.probe("/readyz").or_fail();
+        eventually("/readyz to pass", || operator.probe("/readyz"));
     }
+}
+
+#[test]
+fn jobs_are_served_while_no_list_of_events_is_answered() {
+    let cluster = Cluster::start();
+    let ns = cluster.namespace();
+    back_up(&cluster);
+    let ports = [(); 2].map(|()| Port::reserve().or_fail());
+    let events = Relay::start(&ports[0].to_string()).or_fail();
+    let _servers = restore(&cluster, &ports, &format!("--etcd-servers-overrides=/events#http://{}", events.port()));
+    eventually("jobs to be served", || ns.try_kubectl(&["get", "pytorchjobs"]));
+    events.refuse();
+    events.silence();
+
+    let _operator = cluster.operator(&["--enable-scheme=pytorchjob"]);
+    run_a_job(&ns, "j");
+    assert!(ns.try_kubectl(&["get", "events", "--request-timeout=1s"]).is_err());
 }
