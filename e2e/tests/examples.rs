@@ -1,9 +1,7 @@
 //! Each example's manifest ends with a copy of its script. These tests keep the two equal.
 
-use std::{
-    env, fs,
-    path::{Path, PathBuf},
-};
+use std::path::{Path, PathBuf};
+use std::{env, fs};
 
 use anyhow::{Context, Result};
 

@@ -14,11 +14,10 @@ pub(crate) mod process;
 pub mod programs;
 mod relay;
 
-use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::{Mutex, MutexGuard, PoisonError};
-use std::thread;
+use std::{fs, thread};
 
 use anyhow::{Context, Result};
 use serde_json::json;

@@ -2,9 +2,9 @@
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use trainyard_api::volcano::command_crd;
+use trainyard_engine::kinds::{KINDS, Kind};
 
 use super::screen::Screen;
-use crate::kinds::{KINDS, Kind};
 
 #[derive(Debug, clap::Args)]
 pub struct Args {

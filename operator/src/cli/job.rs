@@ -6,11 +6,11 @@ use anyhow::{Context, Result};
 use k8s_openapi::jiff::Timestamp;
 use serde_json::Value;
 use trainyard_api::common::{Failure, JobStatus, Phase, ReplicaStatus};
+use trainyard_engine::blueprint::{Blueprint, JobMeta, Role, RoleId, selector};
+use trainyard_engine::kinds::{Facts, Input, Kind, Settings};
+use trainyard_engine::{self as engine, Pod};
 
 use crate::cluster::wire;
-use crate::engine::blueprint::{Blueprint, JobMeta, Role, RoleId, selector};
-use crate::engine::{self, Pod};
-use crate::kinds::{Facts, Input, Kind, Settings};
 
 /// How many seconds a running operator may take to write a new job's first status.
 const FIRST_ANSWER: i64 = 10;

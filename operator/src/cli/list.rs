@@ -5,17 +5,16 @@ use std::collections::HashMap;
 use anyhow::Result;
 use futures::{StreamExt, stream};
 use k8s_openapi::jiff::Timestamp;
+use trainyard_engine::kinds::{KINDS, Kind};
 
-use super::Exit;
 use super::api::{Filter, Found, Update};
 use super::job::Job;
 use super::screen::Format;
 use super::select::{self, Scope};
 use super::session::Session;
 use super::text::{DIM, plain, styled};
-use super::view;
 use super::view::list::{Row, Table};
-use crate::kinds::{KINDS, Kind};
+use super::{Exit, view};
 
 #[derive(Debug, clap::Args)]
 pub struct Args {

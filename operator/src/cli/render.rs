@@ -3,13 +3,13 @@
 use anyhow::Result;
 use serde_json::Value;
 use trainyard_api::common::JobStatus;
+use trainyard_engine::blueprint::{Blueprint, LivePod, Roster};
+use trainyard_engine::manifest;
+use trainyard_engine::resource::SECRET;
 
 use super::Exit;
 use super::files::{self, Files, Invalid};
 use super::screen::{Format, Screen};
-use crate::engine::blueprint::{Blueprint, LivePod, Roster};
-use crate::engine::manifest;
-use crate::engine::resource::SECRET;
 
 const NOT_SHOWN: &str = "(generated when the job starts)";
 

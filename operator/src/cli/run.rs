@@ -7,6 +7,7 @@ use std::time::Duration;
 use anyhow::{Result, anyhow, bail, ensure};
 use futures::StreamExt;
 use futures::future::join_all;
+use trainyard_engine::kinds::Kind;
 
 use super::Exit;
 use super::api::{self, Applied, Filter, Target};
@@ -17,7 +18,6 @@ use super::logs::{Follower, Limit, Prefix, Wanted};
 use super::session::{Change, Session};
 use super::text::{DIM, Line, plain, styled};
 use super::view::{self, progress};
-use crate::kinds::Kind;
 
 /// How much of each log is shown of a job that was already running.
 const RECENT_LINES: i64 = 10;

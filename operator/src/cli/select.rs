@@ -4,12 +4,12 @@ use std::collections::HashSet;
 use std::str::FromStr;
 
 use anyhow::{Result, bail, ensure};
+use trainyard_engine::kinds::{KINDS, Kind};
 
 use super::api::Filter;
 use super::files::Files;
 use super::job::Job;
 use super::session::Session;
-use crate::kinds::{KINDS, Kind};
 
 /// `kind/name`, or a bare name.
 #[derive(Clone, Debug)]

@@ -4,12 +4,11 @@ use anyhow::{Context, Result, ensure};
 use k8s_openapi::jiff::Timestamp;
 use serde_json::json;
 
-use super::Exit;
 use super::job::Job;
 use super::select::Selection;
 use super::session::Session;
 use super::text::plain;
-use super::view;
+use super::{Exit, view};
 
 /// Goes on to the other jobs if one cannot be changed.
 pub async fn run(selection: &Selection, session: &Session<'_>, suspend: bool) -> Result<Exit> {

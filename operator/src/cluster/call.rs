@@ -2,9 +2,8 @@
 
 use bytes::Bytes;
 use serde_json::Value;
-
-use crate::engine::RefusalCause;
-use crate::engine::resource::Resource;
+use trainyard_engine::RefusalCause;
+use trainyard_engine::resource::Resource;
 
 /// Whatever answers requests: the API server, or the simulation's model of it.
 pub trait Server {

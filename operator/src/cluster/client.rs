@@ -9,6 +9,7 @@ use http::{Method, Request, Response, header};
 use kube::client::Body;
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep, sleep_until};
+use trainyard_engine::resource::Resource;
 
 use super::connections::{Connections, Stream, unanswered};
 use super::leadership::Leadership;
@@ -16,7 +17,6 @@ use super::outage::Outage;
 use super::slots::Slots;
 use super::wire::{Encoded, ErrorStatus};
 use super::{Call, Failure, Server, Verb};
-use crate::engine::resource::Resource;
 use crate::telemetry::Telemetry;
 
 /// Longer than the API server's own limit of a minute, so that its answer comes first.

@@ -5,11 +5,11 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 use tracing::info;
+use trainyard_engine::kinds::{Kind, Settings};
 
 use super::feed::Need;
 use super::watch::Status;
 use super::{Feed, Topic};
-use crate::kinds::{Kind, Settings};
 
 /// How long a required watch may fail before the operator counts as blind.
 const BLIND_AFTER: Duration = Duration::from_secs(15);
@@ -177,11 +177,12 @@ fn log_foreign(kind: &Kind) {
 
 #[cfg(test)]
 mod tests {
-    use super::*;
-    use crate::engine::resource::{
+    use trainyard_engine::kinds::KINDS;
+    use trainyard_engine::resource::{
         COSCHEDULING_POD_GROUP, EVENT, POD, PRIORITY_CLASS, Resource, VOLCANO_COMMAND, VOLCANO_POD_GROUP, VOLCANO_QUEUE,
     };
-    use crate::kinds::KINDS;
+
+    use super::*;
 
     /// Every CRD is installed, and every watch works but those of one type.
     fn coverage(gang_scheduler: Option<&str>, odd: &Resource, status: Status) -> Coverage {

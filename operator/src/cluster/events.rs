@@ -13,14 +13,14 @@ use serde_json::json;
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep_until};
 use tracing::debug;
+use trainyard_engine::Event;
+use trainyard_engine::blueprint::JobMeta;
+use trainyard_engine::kinds::Kind;
+use trainyard_engine::resource::EVENT;
 
 use super::slots::STALLED_AFTER;
 use super::wire::{Job, capped};
 use super::{Call, Client, Server, Verb};
-use crate::engine::Event;
-use crate::engine::blueprint::JobMeta;
-use crate::engine::resource::EVENT;
-use crate::kinds::Kind;
 
 const CAPACITY: usize = 1024;
 /// Room that only warnings may take.

@@ -2,9 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use crate::engine::resource::{self, POD_GROUPS, Resource};
-use crate::kinds::gang::PodGroupApi;
-use crate::kinds::{Kind, Settings};
+use trainyard_engine::kinds::gang::PodGroupApi;
+use trainyard_engine::kinds::{Kind, Settings};
+use trainyard_engine::resource::{self, POD_GROUPS, Resource};
 
 /// Selects the warnings about pods, less the frequent ones that a pod's status repeats. A field selector has no "or",
 /// so the cache picks from these.

@@ -15,9 +15,9 @@ use serde_json::{Value, json};
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep};
 use tracing::warn;
+use trainyard_engine::resource::Resource;
 
 use super::{Call, Client, Failure, Verb};
-use crate::engine::resource::Resource;
 
 const LEASE: &Resource = &Resource::new("coordination.k8s.io/v1", "Lease", "leases");
 /// How often a standby looks at the Lease, which is how long a hand-over takes.

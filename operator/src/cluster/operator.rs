@@ -13,6 +13,7 @@ use k8s_openapi::jiff::Timestamp;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout};
 use tracing::{debug, error, info, warn};
+use trainyard_engine::Milestone;
 
 use super::events::Outbox;
 use super::pass::{self, Context, Outcome};
@@ -21,7 +22,6 @@ use super::shared::{Options, Shared};
 use super::watches::Watches;
 use super::wire::Job;
 use super::{Client, Election, JobId};
-use crate::engine::Milestone;
 use crate::telemetry::{JobCount, Telemetry};
 
 /// The longest that the loop sleeps. That shows that it is alive, and bounds the harm of a wall clock that jumps.

@@ -4,9 +4,9 @@ use std::sync::atomic::AtomicBool;
 
 use parking_lot::Mutex;
 use tokio::sync::Notify;
+use trainyard_engine::kinds::{Kind, Settings};
 
 use super::{Cache, Client, Election};
-use crate::kinds::{Kind, Settings};
 
 /// What the operator is to do.
 #[derive(Debug)]

@@ -9,12 +9,12 @@ use futures::FutureExt;
 use tokio::sync::{Notify, mpsc};
 use tokio::task::JoinHandle;
 use tokio::time::Instant;
+use trainyard_engine::kinds::Kind;
 
 use super::Feed;
 use super::coverage::Coverage;
 use super::shared::Shared;
 use super::watch::{self, Status};
-use crate::kinds::Kind;
 
 /// The least time between the lists of one feed that passes ask for.
 const RELIST_INTERVAL: Duration = Duration::from_mins(1);

@@ -10,9 +10,8 @@ use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::metrics::info::Info;
 use prometheus_client::registry::{Metric, Registry};
 use trainyard_api::common::Phase;
-
-use crate::engine::Milestone;
-use crate::kinds::Kind;
+use trainyard_engine::Milestone;
+use trainyard_engine::kinds::Kind;
 
 /// How long a namespace's counters outlive its last job. Without an end, short-lived namespaces would pile up.
 const RETENTION: Duration = Duration::from_hours(1);
@@ -160,8 +159,9 @@ fn of_kind(kind: &Kind, label: &'static str, value: &str) -> Labels<2> {
 
 #[cfg(test)]
 mod tests {
+    use trainyard_engine::kinds::kubeflow::TF_JOB;
+
     use super::*;
-    use crate::kinds::kubeflow::TF_JOB;
 
     #[test]
     fn a_namespaces_counters_go_once_it_has_long_had_no_job() {

@@ -14,10 +14,9 @@ pub use health::Health;
 pub use logs::{LogFormat, start_logging};
 pub use metrics::{JobCount, Metrics};
 pub use server::serve;
-
-use crate::engine::Milestone;
-use crate::engine::blueprint::JobMeta;
-use crate::kinds::Kind;
+use trainyard_engine::Milestone;
+use trainyard_engine::blueprint::JobMeta;
+use trainyard_engine::kinds::Kind;
 
 /// The operator's probes and metrics.
 #[derive(Default)]

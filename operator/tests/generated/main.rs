@@ -12,8 +12,8 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs};
 
-use trainyard::engine::resource::VOLCANO_COMMAND;
-use trainyard::kinds::KINDS;
+use trainyard_engine::kinds::KINDS;
+use trainyard_engine::resource::VOLCANO_COMMAND;
 
 const REGENERATE: &str = "UPDATE_GENERATED=1 cargo test --workspace --test generated";
 

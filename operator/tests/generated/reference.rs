@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use schemars::JsonSchema;
 use serde_json::Value;
-use trainyard::kinds::KINDS;
 use trainyard_api::common::{JobStatus, PodSpec, PodTemplate, ReplicaSpec, RunPolicy};
+use trainyard_engine::kinds::KINDS;
 
 /// A type that several kinds have. Wherever a schema has just its fields, the reference links to its one section.
 struct Shared {

@@ -2,10 +2,10 @@
 
 use proptest::prelude::*;
 use serde_json::{Value, json};
-use trainyard::engine::blueprint::{Blueprint, JobMeta, Roster};
-use trainyard::engine::resource::POD_GROUPS;
-use trainyard::kinds::{Facts, Input, KINDS, Kind, Settings};
 use trainyard_api::common::{JobStatus, MAX_REPLICAS};
+use trainyard_engine::blueprint::{Blueprint, JobMeta, Roster};
+use trainyard_engine::kinds::{Facts, Input, KINDS, Kind, Settings};
+use trainyard_engine::resource::POD_GROUPS;
 
 use super::{assert_cheap, cost_of, seeded};
 

@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 
 use proptest::prelude::*;
 use serde_json::json;
-use trainyard::kinds::Settings;
-use trainyard::kinds::kubeflow::pytorch_init_containers;
-use trainyard::kinds::run_policy::parse_recovery;
 use trainyard_api::common::{HumanDuration, IndexCounts, IndexSet, Quantity};
 use trainyard_api::volcano::LifecyclePolicy;
 use trainyard_api::volcano::plugins::{Plugins, SvcOptions};
+use trainyard_engine::kinds::Settings;
+use trainyard_engine::kinds::kubeflow::pytorch_init_containers;
+use trainyard_engine::kinds::run_policy::parse_recovery;
 
 use super::{assert_cheap, seeded, text_from};
 

@@ -5,12 +5,13 @@ use std::collections::BTreeMap;
 use k8s_openapi::jiff::Timestamp;
 use serde_json::{Value, from_value};
 use trainyard::cluster::wire::{self, Encoded};
-use trainyard::engine::blueprint::{Blueprint, JobMeta};
-use trainyard::engine::resource::{POD, POD_GROUPS, Resource, VOLCANO_COMMAND, VOLCANO_POD_GROUP};
-use trainyard::engine::{
-    self, Milestone, Object, Observed, Owned, Plan, Pod, Refusal, RefusalCause, Request, Target, Way, manifest,
+use trainyard_engine::blueprint::{Blueprint, JobMeta};
+use trainyard_engine::kinds::{Facts, Input, Kind, Queue, Report, Settings};
+use trainyard_engine::resource::{POD, POD_GROUPS, Resource, VOLCANO_COMMAND, VOLCANO_POD_GROUP};
+use trainyard_engine::{
+    self as engine, Milestone, Object, Observed, Owned, Plan, Pod, Refusal, RefusalCause, Request, Target, Way,
+    manifest,
 };
-use trainyard::kinds::{Facts, Input, Kind, Queue, Report, Settings};
 
 use crate::cluster::{self, Cluster, FINGERPRINT, Planned, Write, name, text};
 

@@ -1,9 +1,9 @@
 //! The steps by which administrators, policies and schedulers get in a job's way.
 
 use serde_json::{Value, json};
-use trainyard::engine::resource::{AUTOSCALER, CONFIG_MAP, POD, POD_GROUPS, Resource};
-use trainyard::kinds::KINDS;
 use trainyard_api::common::Phase;
+use trainyard_engine::kinds::KINDS;
+use trainyard_engine::resource::{AUTOSCALER, CONFIG_MAP, POD, POD_GROUPS, Resource};
 
 use crate::model::{Ban, Banned, Life, Node, owner_of, text};
 use crate::scenario::Pick;

@@ -14,8 +14,8 @@ use serde_json::Value;
 use trainyard::cluster::pass::{self, Context, Outcome};
 use trainyard::cluster::wire::Encoded;
 use trainyard::cluster::{Cache, Call, Change, Failure, Feed, Server, Topic, Verb};
-use trainyard::engine::resource::{POD, Resource};
-use trainyard::kinds::{KINDS, Kind, Settings};
+use trainyard_engine::kinds::{KINDS, Kind, Settings};
+use trainyard_engine::resource::{POD, Resource};
 
 use crate::model::{Clock, Cluster, Life, Moment, Sight, Update, Verdict, metadata_of, owner_of, text};
 use crate::scenario::Watches;

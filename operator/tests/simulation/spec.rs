@@ -1,7 +1,7 @@
 //! A job as its user thinks of it, and the manifest for that. The oracle reads this, never a blueprint.
 
 use serde_json::{Value, json};
-use trainyard::engine::resource::Resource;
+use trainyard_engine::resource::Resource;
 
 pub const MOST_WORKERS: u32 = 3;
 pub const FATAL_CODE: i32 = 42;
@@ -125,7 +125,7 @@ impl Kind {
     }
 
     pub fn resource(self) -> &'static Resource {
-        trainyard::kinds::Kind::named(self.words().0).unwrap().resource
+        trainyard_engine::kinds::Kind::named(self.words().0).unwrap().resource
     }
 }
 

@@ -2,8 +2,8 @@
 
 use anyhow::Result;
 use serde_json::{Value, json};
-use trainyard::engine::resource::{POD, POD_GROUPS, SERVICE, VOLCANO_COMMAND};
 use trainyard_api::kubeflow::labels;
+use trainyard_engine::resource::{POD, POD_GROUPS, SERVICE, VOLCANO_COMMAND};
 
 use crate::model::{Actor, Banned, Clock, Life, Node, Process, owner_of, text};
 use crate::scenario::{Edit, Pick, Step};

@@ -6,11 +6,9 @@ use std::rc::Rc;
 use anyhow::{Result, anyhow, bail};
 use serde_json::json;
 use trainyard::cluster::{Call, Failure, Verb};
-use trainyard::engine::resource::{
-    COSCHEDULING_POD_GROUP, CRD, POD, VOLCANO_COMMAND, VOLCANO_POD_GROUP, VOLCANO_QUEUE,
-};
-use trainyard::kinds::{KINDS, Settings};
 use trainyard_api::common::JobStatus;
+use trainyard_engine::kinds::{KINDS, Settings};
+use trainyard_engine::resource::{COSCHEDULING_POD_GROUP, CRD, POD, VOLCANO_COMMAND, VOLCANO_POD_GROUP, VOLCANO_QUEUE};
 
 use crate::journal::Journal;
 use crate::model::{Cluster, Life, Process, text};

@@ -1,11 +1,10 @@
 //! The private namespaces that a cluster with a node lives in.
 
-use std::env;
 use std::ffi::OsString;
-use std::fs;
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
 

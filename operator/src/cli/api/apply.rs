@@ -6,9 +6,9 @@ use kube::api::{DynamicObject, Patch, PatchParams, PostParams};
 use kube::core::{GroupVersion, Request};
 use kube::discovery::{self, Scope};
 use serde_json::{Value, json};
+use trainyard_engine::resource::Resource;
 
 use super::{Api, Error, to_json};
-use crate::engine::resource::Resource;
 
 const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 const MANAGER: &str = "trainyard";

@@ -16,11 +16,11 @@ use kube::core::GroupVersion;
 pub use logs::{LogLine, LogQuery};
 use serde_json::Value;
 use trainyard_api::common::names;
+use trainyard_engine::kinds::Kind;
+use trainyard_engine::resource::{POD, Resource};
 pub use watch::Update;
 
 use super::job::{Job, Replica};
-use crate::engine::resource::{POD, Resource};
-use crate::kinds::Kind;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// Longer than the API server's own limit of a minute, so that its answer comes first.

@@ -7,9 +7,9 @@ use futures::stream::{self, LocalBoxStream, StreamExt};
 use kube::api::DynamicObject;
 use kube::runtime::watcher::{self, Event};
 use serde_json::Value;
+use trainyard_engine::resource::Resource;
 
 use super::{Api, Error, Filter, PAGE, to_json};
-use crate::engine::resource::Resource;
 
 const PAUSE: Duration = Duration::from_secs(1);
 /// An API server that is starting refuses everyone for a moment, so a refusal counts only if it lasts.

@@ -9,12 +9,12 @@ use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
 use regex::Regex;
 use serde_json::{Map, Value, json};
 use trainyard_api::common::{Problem, crd};
+use trainyard_engine::blueprint::Blueprint;
+use trainyard_engine::kinds::{Facts, Input, Kind, Settings};
+use trainyard_engine::resource::POD_GROUPS;
 
 use super::{Document, join};
 use crate::cluster::wire;
-use crate::engine::blueprint::Blueprint;
-use crate::engine::resource::POD_GROUPS;
-use crate::kinds::{Facts, Input, Kind, Settings};
 
 /// Stands for the five characters that the API server adds to a `generateName`.
 const GENERATED: &str = "xxxxx";
@@ -257,8 +257,9 @@ fn nearest<'a>(name: &str, known: impl Iterator<Item = &'a str>) -> Option<&'a s
 
 #[cfg(test)]
 mod tests {
+    use trainyard_engine::kinds::KINDS;
+
     use super::*;
-    use crate::kinds::KINDS;
 
     #[test]
     fn what_cannot_be_checked_does_not_pass() {

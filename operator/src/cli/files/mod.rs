@@ -14,9 +14,9 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 pub use check::check;
 use serde_json::Value;
 use trainyard_api::common::names;
+use trainyard_engine::kinds::{KINDS, Kind};
 
 use self::yaml::{Lines, Parsed};
-use crate::kinds::{KINDS, Kind};
 
 #[derive(Debug, Default, clap::Args)]
 pub struct Files {

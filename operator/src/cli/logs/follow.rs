@@ -5,6 +5,8 @@ use std::time::Duration;
 
 use futures::stream::{self, LocalBoxStream, SelectAll};
 use futures::{FutureExt, StreamExt, TryFutureExt};
+use trainyard_engine::blueprint::Duty;
+use trainyard_engine::resource::POD;
 
 use super::source::{Key, Seats, Source, Wanted};
 use super::{Limit, backlog};
@@ -12,8 +14,6 @@ use crate::cli::api::{Error, Filter, LogLine, LogQuery, Update};
 use crate::cli::job::{Job, Replica};
 use crate::cli::session::Session;
 use crate::cli::text::{DIM, styled};
-use crate::engine::blueprint::Duty;
-use crate::engine::resource::POD;
 
 const SHORTEST_PAUSE: Duration = Duration::from_millis(200);
 const LONGEST_PAUSE: Duration = Duration::from_secs(10);

@@ -5,11 +5,11 @@ use std::collections::HashSet;
 use clap::builder::styling::AnsiColor;
 use k8s_openapi::jiff::Timestamp;
 use trainyard_api::common::IndexSet;
+use trainyard_engine::blueprint::RoleId;
 
 use crate::cli::api::LogQuery;
 use crate::cli::job::{Container, Job, Replica};
 use crate::cli::text::{DIM, Line, styled};
-use crate::engine::blueprint::RoleId;
 
 /// No red, which would look like an error.
 const COLOURS: [AnsiColor; 5] =
@@ -192,10 +192,10 @@ impl Seats {
 #[cfg(test)]
 mod tests {
     use serde_json::Value;
+    use trainyard_engine::Pod;
 
     use super::*;
     use crate::cli::view::tests::{job, replica};
-    use crate::engine::Pod;
 
     #[test]
     fn the_lowest_indexes_of_each_role_get_the_seats() {

@@ -11,9 +11,9 @@ use clap::builder::BoolishValueParser;
 use clap::{ArgAction, Args as _};
 use tracing::level_filters::LevelFilter;
 use trainyard_api::common::{HumanDuration, Recovery};
+use trainyard_engine::kinds::{KINDS, Kind, Settings, kubeflow, run_policy};
 
 use crate::cluster::{self, Limits};
-use crate::kinds::{KINDS, Kind, Settings, kubeflow, run_policy};
 use crate::telemetry::{Address, LogFormat};
 
 const INIT_TEMPLATE: &str = "/etc/config/initContainer.yaml";

@@ -1,9 +1,9 @@
 //! A failure and its last words.
 
 use trainyard_api::common::Failure;
+use trainyard_engine::describe_failure;
 
 use crate::cli::text::{BOLD, DIM, Line, PLAIN, last_drawn, plain};
-use crate::engine::describe_failure;
 
 /// Which pod, where and why, after `lead`.
 pub fn headline(failure: &Failure, lead: Line, width: usize) -> Vec<Line> {

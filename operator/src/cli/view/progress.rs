@@ -2,12 +2,12 @@
 
 use k8s_openapi::jiff::Timestamp;
 use trainyard_api::common::{Failure, Phase};
+use trainyard_engine::ROOT_CAUSE;
+use trainyard_engine::blueprint::Role;
 
 use super::{Hints, commands, incident, indented, remarks, style};
 use crate::cli::job::Job;
 use crate::cli::text::{BAD, BOLD, BUSY, DIM, GOOD, Line, PLAIN, Style, WARY, counted, plain, span, styled, table};
-use crate::engine::ROOT_CAUSE;
-use crate::engine::blueprint::Role;
 
 const BAR: usize = 20;
 const SPINNER: [char; 8] = ['⠋', '⠙', '⠸', '⢰', '⣠', '⣄', '⡆', '⠇'];

@@ -3,11 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use trainyard_api::common::{IndexSet, Phase};
+use trainyard_engine::blueprint::{Role, RoleId};
+use trainyard_engine::{End, Pod, PodPhase};
 
 use crate::cli::job::{Job, Replica};
 use crate::cli::text::{BAD, BUSY, DIM, GOOD, Line, WARY, counted, plain, styled};
-use crate::engine::blueprint::{Role, RoleId};
-use crate::engine::{End, Pod, PodPhase};
 
 const WIDEST_INDEXES: usize = 24;
 const MOST_GROUPS: usize = 8;

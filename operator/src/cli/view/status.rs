@@ -2,12 +2,12 @@
 
 use k8s_openapi::jiff::Timestamp;
 use trainyard_api::common::{Failure, JobCondition, Phase};
+use trainyard_engine::Trouble;
 
 use super::progress::{reason_and_cause, role_row, title, why_it_failed};
 use super::{Hints, commands, incident, indented, remarks, replicas, style, unattended};
 use crate::cli::job::{Job, Replica};
 use crate::cli::text::{BAD, BOLD, Columns, DIM, Line, PLAIN, WARY, plain, span, styled, table};
-use crate::engine::Trouble;
 
 /// Up to this many replicas get a line each.
 const FEW: u64 = 16;

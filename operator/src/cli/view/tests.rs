@@ -1,12 +1,12 @@
 use k8s_openapi::jiff::Timestamp;
 use serde_json::{Value, json};
+use trainyard_engine::kinds::kubeflow::PYTORCH_JOB;
+use trainyard_engine::{End, Exit, Pod, PodPhase, ROOT_CAUSE, Trouble};
 
 use super::list::{Row, Table};
 use super::status::Page;
 use super::*;
 use crate::cli::job::Replica;
-use crate::engine::{End, Exit, Pod, PodPhase, ROOT_CAUSE, Trouble};
-use crate::kinds::kubeflow::PYTORCH_JOB;
 
 const WIDTH: usize = 80;
 const TRACEBACK: &str = "Traceback (most recent call last):\n  File \"train.py\", line 9, in <module>\n\n\

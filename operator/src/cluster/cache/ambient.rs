@@ -4,14 +4,14 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use trainyard_api::common::keys;
+use trainyard_engine::blueprint::Labels;
+use trainyard_engine::kinds::{Facts, Queue};
+use trainyard_engine::resource::{CRD, POD_GROUPS, PRIORITY_CLASS};
+use trainyard_engine::{Notice, Request};
 
 use super::Cache;
 use crate::cluster::wire::{self, Header, Meta};
 use crate::cluster::{Feed, Topic};
-use crate::engine::blueprint::Labels;
-use crate::engine::resource::{CRD, POD_GROUPS, PRIORITY_CLASS};
-use crate::engine::{Notice, Request};
-use crate::kinds::{Facts, Queue};
 
 #[derive(Debug, Default)]
 pub(super) struct Ambient {
@@ -210,12 +210,12 @@ fn decode(feed: Feed, metadata: &Meta<'_, Labels>, json: &str) -> serde_json::Re
 #[cfg(test)]
 mod tests {
     use serde_json::{Value, json};
+    use trainyard_engine::kinds::kubeflow::TF_JOB;
+    use trainyard_engine::resource::{EVENT, POD, Resource};
 
     use super::*;
     use crate::cluster::Change;
     use crate::cluster::wire::Encoded;
-    use crate::engine::resource::{EVENT, POD, Resource};
-    use crate::kinds::kubeflow::TF_JOB;
 
     fn put(cache: &mut Cache, resource: &'static Resource, topic: Topic, object: &Value) {
         cache.apply(Feed { resource, topic }, Change::Put(Encoded::Json(&object.to_string()))).unwrap();

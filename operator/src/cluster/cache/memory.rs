@@ -4,8 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use k8s_openapi::jiff::Timestamp;
 use trainyard_api::common::Phase;
-
-use crate::engine::Refusals;
+use trainyard_engine::Refusals;
 
 #[derive(Debug, Default)]
 pub struct Memo {

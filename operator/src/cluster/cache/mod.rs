@@ -12,15 +12,15 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
 use trainyard_api::common::Phase;
+use trainyard_engine::kinds::{Facts, KINDS, Kind};
+use trainyard_engine::resource::{POD, Resource};
+use trainyard_engine::{Observed, Owned};
 
 use self::ambient::Ambient;
 pub(super) use self::memory::{LiveRead, Memo};
 pub(super) use self::retries::retry_delay;
 use super::wire::{self, Encoded, Job};
 use super::{Feed, Topic};
-use crate::engine::resource::{POD, Resource};
-use crate::engine::{Observed, Owned};
-use crate::kinds::{Facts, KINDS, Kind};
 
 /// A job's UID.
 pub type JobId = Arc<str>;

@@ -1,10 +1,11 @@
 //! The pods and other objects of jobs.
 
+use trainyard_engine::resource::{POD, Resource};
+use trainyard_engine::{Object, Pod, Removal, Way};
+
 use super::{Cache, Entry};
 use crate::cluster::wire::{self, Encoded, Meta};
 use crate::cluster::{Feed, Topic};
-use crate::engine::resource::{POD, Resource};
-use crate::engine::{Object, Pod, Removal, Way};
 
 enum Item {
     Pod(Pod),

@@ -8,10 +8,10 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use k8s_openapi::jiff::Timestamp;
+use trainyard_engine::resource::Resource;
+use trainyard_engine::{Refusal, RefusalCause, Target, Write};
 
 use super::{Cache, JobId};
-use crate::engine::resource::Resource;
-use crate::engine::{Refusal, RefusalCause, Target, Write};
 
 /// The time between two retries in one namespace, once many jobs wait there.
 const TURN: Duration = Duration::from_secs(1);

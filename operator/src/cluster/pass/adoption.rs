@@ -1,14 +1,14 @@
 //! Objects that have one of the job's names and that the watch does not show as the job's.
 
 use serde_json::Value;
+use trainyard_engine::blueprint::Blueprint;
+use trainyard_engine::ownership::{self, Marks, Ownership};
+use trainyard_engine::resource::{POD, Resource};
+use trainyard_engine::{Event, Plan, RefusalCause, Target, Write, manifest};
 
 use super::{Pass, PassError};
 use crate::cluster::wire::{self, Encoded};
 use crate::cluster::{Server, Verb};
-use crate::engine::blueprint::Blueprint;
-use crate::engine::ownership::{self, Marks, Ownership};
-use crate::engine::resource::{POD, Resource};
-use crate::engine::{Event, Plan, RefusalCause, Target, Write, manifest};
 
 /// What came of looking at the object that has a name.
 #[derive(Debug, PartialEq)]

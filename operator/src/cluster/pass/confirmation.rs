@@ -7,15 +7,15 @@ use std::collections::HashMap;
 
 use futures::{StreamExt, TryStreamExt};
 use k8s_openapi::jiff::Timestamp;
+use trainyard_engine::blueprint::{Blueprint, selector};
+use trainyard_engine::resource::{POD, Resource};
+use trainyard_engine::{Observed, Plan, manifest};
 
 use super::adoption::Claim;
 use super::{MOST_IN_FLIGHT, Pass, PassError};
 use crate::cluster::cache::LiveRead;
 use crate::cluster::wire::{Encoded, Page};
 use crate::cluster::{Server, Verb};
-use crate::engine::blueprint::{Blueprint, selector};
-use crate::engine::resource::{POD, Resource};
-use crate::engine::{Observed, Plan, manifest};
 
 /// The part of the cache that a plan was made from.
 pub(super) struct Premises {

@@ -7,14 +7,14 @@ use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use serde_json::Value;
 use trainyard_api::common::{JobStatus, keys};
+use trainyard_engine::blueprint::{Blueprint, Companion, Upkeep};
+use trainyard_engine::resource::{POD, Resource, SERVICE};
+use trainyard_engine::{Event, NewReplica, Plan, RefusalCause, Target, Write, manifest};
 
 use super::adoption::Claim;
 use super::{MOST_IN_FLIGHT, Pass, PassError, SMALL_JOB};
 use crate::cluster::wire::{self, Encoded, Job};
 use crate::cluster::{Failure, Server, Verb};
-use crate::engine::blueprint::{Blueprint, Companion, Upkeep};
-use crate::engine::resource::{POD, Resource, SERVICE};
-use crate::engine::{Event, NewReplica, Plan, RefusalCause, Target, Write, manifest};
 
 /// How long a pass goes on starting requests before it lets other jobs have its place.
 const TURN: Duration = Duration::from_secs(2);

@@ -2,11 +2,12 @@
 
 use std::time::Duration;
 
+use trainyard_engine::resource::Resource;
+use trainyard_engine::{Event, RefusalCause, Target, Write};
+
 use super::Pass;
 use crate::cluster::cache::retry_delay;
 use crate::cluster::{Failure, Server, wire};
-use crate::engine::resource::Resource;
-use crate::engine::{Event, RefusalCause, Target, Write};
 
 /// How long a watch may stay behind the API server before it is taken to have missed something.
 const LONGEST_LAG: Duration = Duration::from_secs(10);

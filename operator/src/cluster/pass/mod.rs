@@ -15,16 +15,16 @@ use k8s_openapi::jiff::Timestamp;
 use parking_lot::Mutex;
 use serde_json::Value;
 use trainyard_api::common::Phase;
+use trainyard_engine::blueprint::Blueprint;
+use trainyard_engine::kinds::{Input, Report, Settings};
+use trainyard_engine::resource::Resource;
+use trainyard_engine::{self as engine, Event, Milestone, Plan, Write};
 
 use self::confirmation::Premises;
 use self::error::PassError;
 use super::cache::Memo;
 use super::wire::{self, Encoded, Job};
 use super::{Cache, Call, Failure, Server, Verb};
-use crate::engine::blueprint::Blueprint;
-use crate::engine::resource::Resource;
-use crate::engine::{self, Event, Milestone, Plan, Write};
-use crate::kinds::{Input, Report, Settings};
 
 /// The least time between status writes that change only counts and words.
 const COALESCING: Duration = Duration::from_secs(1);

@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use k8s_openapi::jiff::Timestamp;
+use trainyard_engine::resource::NODE;
+use trainyard_engine::{Way, Work};
 
 use super::Pass;
 use crate::cluster::{Call, Server, Verb, wire};
-use crate::engine::resource::NODE;
-use crate::engine::{Way, Work};
 
 /// How often a node on which a pod will not terminate is looked at.
 const NODE_RECHECK: Duration = Duration::from_secs(10);

@@ -2,11 +2,11 @@
 
 use futures::StreamExt;
 use serde_json::json;
+use trainyard_engine::resource::{POD, POD_GROUPS, SERVICE};
+use trainyard_engine::{Event, Removal, Way, Write};
 
 use super::{MOST_IN_FLIGHT, Pass, PassError, SMALL_JOB};
 use crate::cluster::{Server, Verb};
-use crate::engine::resource::{POD, POD_GROUPS, SERVICE};
-use crate::engine::{Event, Removal, Way, Write};
 
 impl<S: Server> Pass<'_, S> {
     /// The version is a precondition, so that a time to live that was just extended counts.

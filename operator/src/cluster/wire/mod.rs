@@ -13,9 +13,8 @@ pub use others::{Job, command, job, node_is_reachable, notice, object, priority,
 pub use pod::pod;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
-
-use crate::engine::blueprint::Labels;
-use crate::kinds::Kind;
+use trainyard_engine::blueprint::Labels;
+use trainyard_engine::kinds::Kind;
 
 /// An object of which only the metadata is read.
 #[derive(Debug, Deserialize)]

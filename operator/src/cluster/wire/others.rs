@@ -6,12 +6,12 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Result, Value};
+use trainyard_engine::blueprint::{JobMeta, Labels};
+use trainyard_engine::kinds::{Kind, Queue};
+use trainyard_engine::resource::{POD_GROUPS, Resource};
+use trainyard_engine::{Group, Notice, Object, Request};
 
 use super::{Encoded, Header, Meta, capped};
-use crate::engine::blueprint::{JobMeta, Labels};
-use crate::engine::resource::{POD_GROUPS, Resource};
-use crate::engine::{Group, Notice, Object, Request};
-use crate::kinds::{Kind, Queue};
 
 /// The reasons of the Events that say why a pod's volumes, network, devices or cgroup cannot be set up.
 const SETUP_FAILURES: [&str; 10] = [

@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use serde::Deserialize;
+use trainyard_engine::{Deletion, Disruption, End, Exit, Pod, PodPhase, Trouble};
 
 use super::{Encoded, LONGEST_TEXT, Meta, Stamps, capped, protobuf};
-use crate::engine::{Deletion, Disruption, End, Exit, Pod, PodPhase, Trouble};
 
 const LOG_TAIL_LINES: usize = 15;
 /// The kubelet's reason for a container that it has no record of, as when the pod is deleted before it starts.

@@ -10,9 +10,9 @@ use prost::Message;
 use serde::de::{Error, IgnoredAny};
 use serde_json::Result;
 use trainyard_api::common::keys;
+use trainyard_engine::PodPhase;
 
 use super::{Meta, Owner, Stamps, pod};
-use crate::engine::PodPhase;
 
 const MAGIC: &[u8] = b"k8s\0";
 
@@ -374,9 +374,10 @@ impl From<ContainerState> for pod::State {
 
 #[cfg(test)]
 mod tests {
+    use trainyard_engine::End;
+
     use super::*;
     use crate::cluster::wire::{self, Encoded};
-    use crate::engine::End;
 
     #[test]
     fn a_message_that_is_not_utf_8_is_read_all_the_same() {

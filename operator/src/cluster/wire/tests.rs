@@ -1,7 +1,6 @@
 use serde_json::{Value, json};
 use trainyard_api::common::keys;
-
-use crate::engine::{End, Exit, Pod};
+use trainyard_engine::{End, Exit, Pod};
 
 /// A pod whose template has `main` and `shipper`, and the init container `fetch`.
 fn pod(restart_policy: &str, status: &Value) -> Pod {

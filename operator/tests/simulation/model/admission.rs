@@ -2,8 +2,8 @@
 
 use serde_json::{Value, json};
 use trainyard::cluster::Verb;
-use trainyard::engine::resource::{CRD, Resource};
 use trainyard_api::common::keys;
+use trainyard_engine::resource::{CRD, Resource};
 
 use super::{Cluster, text};
 

@@ -1,7 +1,7 @@
 //! What nodes, and those who take pods away, do to a pod. Each pod has a node of its own, named after its UID.
 
 use serde_json::{Value, json};
-use trainyard::engine::resource::{NODE, POD, POD_GROUPS};
+use trainyard_engine::resource::{NODE, POD, POD_GROUPS};
 
 use super::life::State;
 use super::store::time;

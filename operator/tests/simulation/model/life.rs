@@ -1,8 +1,8 @@
 //! The truth about one pod, and how much of it the API server shows.
 
 use serde_json::Value;
-use trainyard::kinds::Kind;
 use trainyard_api::common::keys;
+use trainyard_engine::kinds::Kind;
 
 use super::sight::{Sight, Verdict};
 use super::store::{Moment, Update, owner_of, text};

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 use trainyard::cluster::{Call, Failure, Verb};
-use trainyard::engine::resource::POD;
+use trainyard_engine::resource::POD;
 
 use super::store::GRACE_SECONDS;
 use super::{Actor, BANNED, Banned, Cluster, Life, is_stop, text};

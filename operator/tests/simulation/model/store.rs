@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicI64, Ordering};
 
 use k8s_openapi::jiff::Timestamp;
 use serde_json::{Value, json};
-use trainyard::engine::resource::{POD, Resource};
+use trainyard_engine::resource::{POD, Resource};
 
 pub const GRACE_SECONDS: i64 = 30;
 

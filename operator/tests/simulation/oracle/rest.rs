@@ -1,8 +1,8 @@
 //! What must be true once the operator has had time to see and do everything.
 
 use anyhow::{Result, bail, ensure};
-use trainyard::engine::resource::{POD, POD_GROUPS, SERVICE, VOLCANO_COMMAND};
 use trainyard_api::common::Phase;
+use trainyard_engine::resource::{POD, POD_GROUPS, SERVICE, VOLCANO_COMMAND};
 
 use super::waits::check_wait;
 use super::{Record, is_finished};

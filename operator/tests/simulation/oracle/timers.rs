@@ -1,8 +1,8 @@
 //! Whether what a timer decided was so on the API server when the pass began, whatever the watches had shown.
 
 use anyhow::{Result, ensure};
-use trainyard::engine::resource::POD_GROUPS;
 use trainyard_api::common::JobStatus;
+use trainyard_engine::resource::POD_GROUPS;
 
 use super::counts::Transition;
 use super::{is_finished, stamps};

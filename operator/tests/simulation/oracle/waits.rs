@@ -2,7 +2,7 @@
 
 use anyhow::{Result, bail, ensure};
 use serde_json::Value;
-use trainyard::engine::resource::{CONFIG_MAP, POD, POD_GROUPS, Resource, SERVICE, VOLCANO_POD_GROUP};
+use trainyard_engine::resource::{CONFIG_MAP, POD, POD_GROUPS, Resource, SERVICE, VOLCANO_POD_GROUP};
 
 use super::Record;
 use crate::journal::Journal;

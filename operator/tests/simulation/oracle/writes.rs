@@ -3,8 +3,8 @@
 use anyhow::{Result, ensure};
 use serde_json::Value;
 use trainyard::cluster::{Call, Verb};
-use trainyard::engine::resource::POD;
 use trainyard_api::common::Phase;
+use trainyard_engine::resource::POD;
 
 use super::counts::Transition;
 use super::{Record, common_status, is_finished, stamps};

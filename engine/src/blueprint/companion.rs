@@ -1,0 +1,74 @@
+use serde_json::Value;
+
+use super::RoleId;
+use crate::resource::Resource;
+
+/// An object that a job needs beside its pods.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Companion {
+    /// Its type.
+    pub resource: &'static Resource,
+    /// Its name.
+    pub name: String,
+    /// The object. The engine adds its type, name, namespace, owner and the job's labels.
+    pub body: Value,
+    /// How long it exists.
+    pub lifetime: Lifetime,
+    /// How it is looked after.
+    pub upkeep: Upkeep,
+}
+
+/// How long a companion exists.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub enum Lifetime {
+    /// As long as the job.
+    Job,
+    /// Until the job is suspended or ends.
+    Run,
+}
+
+/// How a companion is looked after.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub enum Upkeep {
+    /// It must be the job's own. It is watched and remade, and the fields at these JSON pointers are kept current.
+    Owned(&'static [&'static str]),
+    /// It is made along with pods, unless one of its name exists. It is never read, changed, watched or deleted.
+    IfMissing,
+}
+
+/// What a role's pods need of a companion before they can be created.
+#[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
+pub enum Dependence {
+    /// They can do without it.
+    None,
+    /// It must exist, though it may be out of date.
+    Exists,
+    /// It must be up to date.
+    Current,
+}
+
+/// What companions may depend on, beside the spec.
+#[derive(Clone, Debug, Default)]
+pub struct Roster<'a> {
+    /// The job's own pods that have not ended and are not being deleted, by role and index. None once the job is
+    /// suspended or has ended.
+    pub pods: Vec<LivePod<'a>>,
+    /// For each role, how many of its replicas have ended and will not run again in this attempt.
+    pub ended: Vec<u32>,
+    /// Random bytes, for a key. They are there only when [`Upkeep::IfMissing`] companions are about to be made, so
+    /// one that needs them is left out otherwise.
+    pub entropy: Option<[u8; 32]>,
+}
+
+/// One of a job's live pods.
+#[derive(Clone, Copy, Debug)]
+pub struct LivePod<'a> {
+    /// Its role.
+    pub role: RoleId,
+    /// Its index.
+    pub index: u32,
+    /// Its name.
+    pub name: &'a str,
+    /// Whether it runs, or still waits to.
+    pub running: bool,
+}

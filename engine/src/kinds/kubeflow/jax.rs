@@ -1,0 +1,29 @@
+//! JAXJob: worker 0 is the coordinator.
+
+use trainyard_api::kubeflow::JAXJobSpec;
+
+use super::{API_VERSION, Draft, Framework, Layout, Replica};
+use crate::blueprint::{Containers, Wiring};
+use crate::resource::Resource;
+
+pub struct Jax;
+
+impl Framework for Jax {
+    type Spec = JAXJobSpec;
+    const RESOURCE: &'static Resource = &Resource::new(API_VERSION, "JAXJob", "jaxjobs");
+    const NAME: &'static str = "jax";
+    const CONTROLLER: &'static str = "jaxjob-controller";
+
+    fn new(_: JAXJobSpec, _: &mut Draft<'_>) -> Self {
+        Self
+    }
+
+    fn wire(&self, layout: &Layout, replica: Replica<'_>, wiring: &mut Wiring) {
+        let all = &Containers::Regular;
+        wiring.env(all, "PYTHONUNBUFFERED", 1);
+        wiring.env(all, "COORDINATOR_PORT", replica.group.port);
+        wiring.env(all, "COORDINATOR_ADDRESS", replica.group.host(0));
+        wiring.env(all, "NUM_PROCESSES", layout.size());
+        wiring.env(all, "PROCESS_ID", replica.index);
+    }
+}

@@ -1,0 +1,69 @@
+//! What blueprints depend on beside the job.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use trainyard_api::common::Recovery;
+
+use crate::resource::Resource;
+
+/// The operator's flags that shape pods.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Settings {
+    /// The gang scheduler: `volcano` in any case, or the name of a scheduler-plugins scheduler.
+    pub gang_scheduler: Option<String>,
+    /// Recovery for Kubeflow jobs that set none.
+    pub default_recovery: Option<Recovery>,
+    /// The cluster's DNS domain, if it was given.
+    pub cluster_domain: Option<String>,
+    /// The image of the init container in which PyTorch workers wait for their master's name.
+    pub pytorch_init_image: Option<String>,
+    /// How often that container tries.
+    pub pytorch_init_max_tries: u32,
+    /// The text of a template that replaces that container.
+    pub pytorch_init_template: Option<String>,
+    /// The image that brings kubectl to MPI launchers.
+    pub kubectl_delivery_image: String,
+    /// Whether a DaskJob's Service may be a LoadBalancer or have external IPs.
+    pub allow_dask_external_services: bool,
+    /// How long after a job's end a container that a webhook injected may work on.
+    pub injected_container_grace: Duration,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            gang_scheduler: None,
+            default_recovery: None,
+            cluster_domain: None,
+            pytorch_init_image: None,
+            pytorch_init_max_tries: 100,
+            pytorch_init_template: None,
+            kubectl_delivery_image: "ghcr.io/kubeflow/training-v1/kubectl-delivery:latest".to_owned(),
+            allow_dask_external_services: false,
+            injected_container_grace: Duration::from_mins(2),
+        }
+    }
+}
+
+/// What the cluster has. Every job gets a new pass when this changes.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Facts {
+    /// The PodGroup APIs that it serves.
+    pub pod_group_apis: BTreeSet<&'static Resource>,
+    /// The value of each PriorityClass.
+    pub priorities: BTreeMap<String, i32>,
+    /// Volcano's Queues.
+    pub queues: BTreeMap<String, Queue>,
+}
+
+/// One of Volcano's Queues.
+#[derive(Clone, Debug, Default, Eq, PartialEq)]
+pub struct Queue {
+    /// Its `status.state`.
+    pub state: String,
+    /// Its `spec.parent`.
+    pub parent: String,
+    /// Whether it has `spec.extendClusters`.
+    pub forwards: bool,
+}
