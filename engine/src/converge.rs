@@ -4,12 +4,12 @@ use std::time::Duration;
 
 use trainyard_api::common::{JobStatus, Phase};
 
-use super::blueprint::{Cleanup, Companion, Duty, Lifetime, LivePod, Roster, Upkeep};
+use super::blueprint::{Cleanup, Companion, Lifetime, LivePod, Membership, Purpose, UpdatePolicy};
 use super::clock::after;
 use super::pod::Fate;
 use super::resource::{POD, Resource, SERVICE};
 use super::roll::{Member, Team, has_ended};
-use super::{Group, NewReplica, Object, Pod, Removal, Scene, Trouble, Way, Work, manifest, refusal};
+use super::{Group, NewReplica, Object, Pod, Removal, RemovalMode, Scene, Trouble, Work, refusal, render};
 
 /// The most pods made, and the most objects removed, in one pass, so that a huge job still notices a change.
 const MOST_PER_PASS: usize = 500;
@@ -35,17 +35,17 @@ fn wanted_work(scene: Scene<'_>, status: &JobStatus) -> Work {
     let mut work = Work { strayed_pods: strayed.map(|(name, _)| name.to_owned()).collect(), ..Work::default() };
     remove_requests(scene, status, &mut work);
     remove_pods(scene, status, &mut work);
-    let companions = scene.blueprint.parts.companions(&roster(scene, status));
+    let companions = scene.blueprint.parts.companions(&membership(scene, status));
     remove_objects(scene, status, &companions, &mut work);
     if scene.roll.frozen && is_live(status) {
         return work;
     }
     let builds = is_live(status) && scene.blueprint.obstacle.is_none();
     for companion in companions {
-        let Upkeep::Owned(fields) = companion.upkeep else { continue };
+        let UpdatePolicy::Owned(fields) = companion.update_policy else { continue };
         let existing = scene.observed.owned.object(companion.resource, &companion.name);
         let outdated = |object: &Object| {
-            !fields.is_empty() && object.fingerprint != Some(manifest::companion_fingerprint(&companion))
+            !fields.is_empty() && object.fingerprint != Some(render::companion_fingerprint(&companion))
         };
         // One without a fingerprint is another operator's work. Trying to make it leads to its adoption.
         match existing.filter(|object| object.fingerprint.is_some() || object.leaving) {
@@ -133,8 +133,8 @@ pub fn is_on_lost_node(scene: Scene<'_>, pod: &Pod) -> bool {
         && scene.observed.nodes.get(&pod.node).map_or(pod.node_is_silent, |reachable| !reachable)
 }
 
-fn removal(resource: &'static Resource, name: &str, uid: &str, way: Way) -> Removal {
-    Removal { resource, name: name.to_owned(), uid: uid.to_owned(), way }
+fn removal(resource: &'static Resource, name: &str, uid: &str, mode: RemovalMode) -> Removal {
+    Removal { resource, name: name.to_owned(), uid: uid.to_owned(), mode }
 }
 
 fn remove_requests(scene: Scene<'_>, status: &JobStatus, work: &mut Work) {
@@ -142,7 +142,8 @@ fn remove_requests(scene: Scene<'_>, status: &JobStatus, work: &mut Work) {
         let for_a_namesake = request.job_uid.as_ref().is_some_and(|uid| *uid != scene.blueprint.job.uid);
         for_a_namesake || status.ledger.handled_requests.contains(&request.uid)
     });
-    work.removals.extend(spent.map(|request| removal(request.resource, &request.name, &request.uid, Way::Delete)));
+    work.removals
+        .extend(spent.map(|request| removal(request.resource, &request.name, &request.uid, RemovalMode::Delete)));
 }
 
 fn remove_pods(scene: Scene<'_>, status: &JobStatus, work: &mut Work) {
@@ -158,10 +159,10 @@ fn remove_pods(scene: Scene<'_>, status: &JobStatus, work: &mut Work) {
     }
     if !scene.roll.frozen || status.phase == Some(Phase::Suspended) {
         let strays = scene.roll.strays.iter().filter(|(_, pod)| !pod.is_leaving() && !is_finished(status));
-        work.removals.extend(strays.map(|(name, pod)| removal(POD, name, &pod.uid, Way::Delete)));
+        work.removals.extend(strays.map(|(name, pod)| removal(POD, name, &pod.uid, RemovalMode::Delete)));
     }
     let halves = scene.roll.pods().filter(|(_, pod)| pod.half_deleted && !pod.dismissed && is_overdue(scene, pod));
-    work.removals.extend(halves.map(|(name, pod)| removal(POD, name, &pod.uid, Way::Delete)));
+    work.removals.extend(halves.map(|(name, pod)| removal(POD, name, &pod.uid, RemovalMode::Delete)));
     let timeout = scene.blueprint.policy.lost_node_timeout;
     for (name, pod) in scene.roll.pods().filter(|(_, pod)| !pod.node.is_empty()) {
         let Some(deletion) = pod.deletion else { continue };
@@ -174,17 +175,17 @@ fn remove_pods(scene: Scene<'_>, status: &JobStatus, work: &mut Work) {
             && is_on_lost_node(scene, pod)
             && timeout.is_some_and(|timeout| scene.clock.expired(deletion.began, timeout).is_some())
         {
-            work.removals.push(removal(POD, name, &pod.uid, Way::Force));
+            work.removals.push(removal(POD, name, &pod.uid, RemovalMode::Force));
         }
     }
 }
 
 /// A pod that has ended stays for as long as its place is not needed, so that its log can be read.
-fn during_the_run(scene: Scene<'_>, team: &Team<'_>, member: &Member<'_>, status: &JobStatus) -> Option<Way> {
+fn during_the_run(scene: Scene<'_>, team: &Team<'_>, member: &Member<'_>, status: &JobStatus) -> Option<RemovalMode> {
     let unwanted = if status.phase == Some(Phase::Suspended) {
         if scene.blueprint.policy.resume_keeps_ended && has_ended(team.status(status), member.index) {
             // An injected container would hold on to the pod's resources.
-            return (member.pod.may_run() && !member.pod.stopped).then_some(Way::Stop);
+            return (member.pod.may_run() && !member.pod.stopped).then_some(RemovalMode::Stop);
         }
         true
     } else if status.ledger.incident_open {
@@ -192,12 +193,12 @@ fn during_the_run(scene: Scene<'_>, team: &Team<'_>, member: &Member<'_>, status
     } else {
         team.is_written_off(member, status) && (member.pod.may_run() || !awaits_retry(scene, status))
     };
-    unwanted.then_some(Way::Delete)
+    unwanted.then_some(RemovalMode::Delete)
 }
 
 /// If the incident looks set to fail the job, its survivors are stopped, which keeps their logs. One that does not stop
 /// is deleted after all, since only that shows whether its node is lost.
-fn during_an_incident(scene: Scene<'_>, pod: &Pod, status: &JobStatus) -> Option<Way> {
+fn during_an_incident(scene: Scene<'_>, pod: &Pod, status: &JobStatus) -> Option<RemovalMode> {
     let policy = &scene.blueprint.policy;
     let fatal = status.failures.last().filter(|root| match root.disruption {
         true => policy.disruption_limit.is_some_and(|limit| status.disruptions >= limit),
@@ -206,32 +207,34 @@ fn during_an_incident(scene: Scene<'_>, pod: &Pod, status: &JobStatus) -> Option
     let patience = Duration::from_secs(pod.grace.into()) + TERMINATION_SLACK;
     match fatal.filter(|_| pod.started && !pod.node.is_empty()) {
         _ if !pod.may_run() => None,
-        Some(_) if !pod.stopped => Some(Way::Stop),
+        Some(_) if !pod.stopped => Some(RemovalMode::Stop),
         Some(root) if scene.clock.expired(root.time.0, patience).is_none() => None,
-        _ => Some(Way::Delete),
+        _ => Some(RemovalMode::Delete),
     }
 }
 
-fn after_the_end(scene: Scene<'_>, team: &Team<'_>, member: &Member<'_>, status: &JobStatus) -> Option<Way> {
+fn after_the_end(scene: Scene<'_>, team: &Team<'_>, member: &Member<'_>, status: &JobStatus) -> Option<RemovalMode> {
     let (pod, ended) = (member.pod, status.completion_time.as_ref()?.0);
     let grace = scene.blueprint.policy.grace_after_end;
     // A job that is younger than its own end was restored from a backup, and got its status after its pods.
     let restored = scene.blueprint.job.created > ended;
     match team.role.cleanup {
-        Cleanup::DeleteAll => Some(Way::Delete),
+        Cleanup::DeleteAll => Some(RemovalMode::Delete),
         _ if !pod.may_run() => None,
-        _ if pod.end.is_none() && (restored || team.is_written_off(member, status)) => Some(Way::Delete),
+        _ if pod.end.is_none() && (restored || team.is_written_off(member, status)) => Some(RemovalMode::Delete),
         Cleanup::Keep => None,
         // Only an injected container runs, which may have results to report.
-        _ if pod.end.is_some() => (!pod.stopped && scene.clock.elapsed(ended, grace).is_some()).then_some(Way::Stop),
-        Cleanup::DeleteRunning => Some(Way::Delete),
+        _ if pod.end.is_some() => {
+            (!pod.stopped && scene.clock.elapsed(ended, grace).is_some()).then_some(RemovalMode::Stop)
+        }
+        Cleanup::DeleteRunning => Some(RemovalMode::Delete),
         Cleanup::Stop => {
-            let idle = team.role.duty != Duty::Finish || status.phase == Some(Phase::Failed);
+            let idle = team.role.purpose != Purpose::Finish || status.phase == Some(Phase::Failed);
             if pod.started {
-                (!pod.stopped && (idle || crashes_again(team, member, status))).then_some(Way::Stop)
+                (!pod.stopped && (idle || crashes_again(team, member, status))).then_some(RemovalMode::Stop)
             } else {
                 // In a short job, a pod may have run without its kubelet having said so yet.
-                (idle || scene.clock.expired(ended, grace).is_some()).then_some(Way::Delete)
+                (idle || scene.clock.expired(ended, grace).is_some()).then_some(RemovalMode::Delete)
             }
         }
     }
@@ -254,7 +257,7 @@ fn remove_objects(scene: Scene<'_>, status: &JobStatus, companions: &[Companion]
                 None => resource == SERVICE && !is_service_wanted(scene, name, status),
             };
             if unwanted {
-                work.removals.push(removal(resource, name, &object.uid, Way::Delete));
+                work.removals.push(removal(resource, name, &object.uid, RemovalMode::Delete));
             }
         }
     }
@@ -275,7 +278,7 @@ fn is_service_wanted(scene: Scene<'_>, name: &str, status: &JobStatus) -> bool {
     }
 }
 
-fn roster<'a>(scene: Scene<'a>, status: &JobStatus) -> Roster<'a> {
+fn membership<'a>(scene: Scene<'a>, status: &JobStatus) -> Membership<'a> {
     let current = scene.roll.current(status).filter(|_| is_live(status) && !status.ledger.incident_open);
     let live = current.filter_map(|(team, Member { index, name, pod })| {
         let running = pod.fate() == Fate::Running;
@@ -283,7 +286,7 @@ fn roster<'a>(scene: Scene<'a>, status: &JobStatus) -> Roster<'a> {
     });
     let ended =
         |team: &Team<'_>| team.status(status).completed_indexes.len() + team.status(status).failed_indexes.len();
-    Roster { pods: live.collect(), ended: scene.roll.teams.iter().map(ended).collect(), entropy: None }
+    Membership { pods: live.collect(), ended: scene.roll.teams.iter().map(ended).collect(), entropy: None }
 }
 
 fn missing_replicas(scene: Scene<'_>, status: &JobStatus) -> Vec<NewReplica> {
@@ -317,8 +320,9 @@ fn add_unwatched_companions(scene: Scene<'_>, status: &JobStatus, work: &mut Wor
     let complaints: Vec<_> = waiting.filter_map(|(_, pod)| scene.observed.notices.get(&pod.uid)).collect();
     if makes_pods || !complaints.is_empty() {
         let missed = |name: &str| complaints.iter().any(|it| it.message.contains(&format!("\"{name}\" not found")));
-        let roster = Roster { entropy: Some(scene.observed.entropy), ..roster(scene, status) };
-        let all = scene.blueprint.parts.companions(&roster).into_iter();
-        work.companions.extend(all.filter(|it| it.upkeep == Upkeep::IfMissing && (makes_pods || missed(&it.name))));
+        let membership = Membership { entropy: Some(scene.observed.entropy), ..membership(scene, status) };
+        let all = scene.blueprint.parts.companions(&membership).into_iter();
+        work.companions
+            .extend(all.filter(|it| it.update_policy == UpdatePolicy::IfMissing && (makes_pods || missed(&it.name))));
     }
 }

@@ -17,25 +17,25 @@ mod clock;
 mod converge;
 mod explain;
 pub mod kinds;
-pub mod manifest;
 mod observed;
 pub mod ownership;
 mod plan;
 mod pod;
 mod record;
 mod refusal;
+pub mod render;
 pub mod resource;
 mod roll;
 
 pub use announce::{Event, Milestone};
 pub use cause::describe as describe_failure;
 use k8s_openapi::jiff::Timestamp;
-pub use observed::{Group, Notice, Object, Observed, Owned, Request};
-pub use plan::{NewReplica, Plan, Removal, Way, Work};
+pub use observed::{EventNote, Group, Object, Observed, Owned, Request};
+pub use plan::{NewReplica, Plan, Removal, RemovalMode, Work};
 pub use pod::{Deletion, Disruption, End, Exit, Pod, PodPhase, Trouble};
 pub use record::{ROOT_CAUSE, phase as phase_of};
 pub use refusal::{Refusal, RefusalCause, Refusals, Target, Write};
-pub use roll::Census;
+pub use roll::PodCounts;
 use trainyard_api::common::{JobStatus, Problem};
 
 use self::blueprint::{Blueprint, JobMeta};
@@ -55,7 +55,7 @@ pub fn plan(blueprint: &Blueprint, stored: &JobStatus, observed: &Observed<'_>, 
     Plan {
         urgent: plan::is_urgent(stored, &status),
         opening: plan::is_opening(scene, stored, &work),
-        census: roll.census(&status, &work),
+        pod_counts: roll.census(&status, &work),
         wake: scene.clock.next_alarm(),
         status,
         rests_on_absence,

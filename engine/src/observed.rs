@@ -15,7 +15,7 @@ pub struct Observed<'a> {
     /// Requests for an action on it, the oldest first.
     pub requests: &'a [Request],
     /// The latest telling Event on pods and PodGroups, by their UID.
-    pub notices: &'a BTreeMap<String, Notice>,
+    pub notices: &'a BTreeMap<String, EventNote>,
     /// Whether nodes are reachable, for those in [`Work::suspect_nodes`](super::Work) that could be looked up.
     pub nodes: &'a BTreeMap<String, bool>,
     /// The writes for it that the API server has refused.
@@ -77,7 +77,7 @@ pub struct Request {
 
 /// What an Event says.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Notice {
+pub struct EventNote {
     /// Its reason.
     pub reason: String,
     /// Its message.

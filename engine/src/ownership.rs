@@ -4,7 +4,7 @@ use serde_json::{Map, Value, json};
 use trainyard_api::common::keys;
 
 use super::blueprint::Blueprint;
-use super::{Pod, manifest};
+use super::{Pod, render};
 
 /// Whose an object is.
 #[derive(Debug, PartialEq)]
@@ -117,7 +117,7 @@ impl Marks {
                 all.filter(|(key, _)| existing["metadata"][field][key].is_null()).map(|(k, v)| (k.clone(), v.clone())),
             );
         }
-        let stamps = manifest::stamps(pod.attempt, pod.incarnation, fingerprint);
+        let stamps = render::stamps(pod.attempt, pod.incarnation, fingerprint);
         marks.annotations.extend(stamps.map(|(key, value)| (key, value.into())));
         marks
     }
@@ -138,7 +138,7 @@ impl Marks {
         if controller(existing).is_none() {
             let mut owners = items(&old["ownerReferences"]).to_vec();
             owners.retain(|owner| owner["uid"] != blueprint.job.uid);
-            owners.push(manifest::owner_reference(blueprint));
+            owners.push(render::owner_reference(blueprint));
             metadata["ownerReferences"] = owners.into();
             // The object was judged as it was, and a pod may end at any moment.
             metadata["resourceVersion"] = old["resourceVersion"].clone();

@@ -5,7 +5,7 @@ use trainyard_api::common::{JobStatus, Phase, ReplicaStatus};
 
 use super::blueprint::{Companion, RoleId};
 use super::resource::Resource;
-use super::{Census, Event, Milestone, Scene, Target};
+use super::{Event, Milestone, PodCounts, Scene, Target};
 
 /// That of a spec that has not been edited.
 pub(super) const FIRST_GENERATION: i64 = 1;
@@ -33,7 +33,7 @@ pub struct Plan {
     /// Transitions to count once the status is stored.
     pub milestones: Vec<Milestone>,
     /// The pods of each role.
-    pub census: Vec<Census>,
+    pub pod_counts: Vec<PodCounts>,
     /// When to plan again even if nothing changes.
     pub wake: Option<Timestamp>,
 }
@@ -82,12 +82,12 @@ pub struct Removal {
     /// Its UID, so that a successor of the same name is safe.
     pub uid: String,
     /// How.
-    pub way: Way,
+    pub mode: RemovalMode,
 }
 
 /// How an object is removed.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
-pub enum Way {
+pub enum RemovalMode {
     /// It is deleted.
     Delete,
     /// A pod is deleted without waiting for its node.

@@ -6,7 +6,7 @@ use k8s_openapi::jiff::Timestamp;
 
 use super::blueprint::{Companion, Dependence, RoleId};
 use super::resource::{POD, Resource, SERVICE};
-use super::{NewReplica, Scene, Way, Work};
+use super::{NewReplica, RemovalMode, Scene, Work};
 
 /// A job's refusals that are still in force.
 pub type Refusals = BTreeMap<Target, Refusal>;
@@ -88,10 +88,10 @@ pub(super) fn postpone_refused(scene: Scene<'_>, work: &mut Work) {
     let mut gate = Gate { scene, refused: Vec::new() };
     work.removals.retain_mut(|removal| {
         // Losing a pod's log is better than leaving it its GPUs.
-        if removal.way == Way::Stop && gate.on_record(Write::Stop, removal.resource, &removal.name).is_some() {
-            removal.way = Way::Delete;
+        if removal.mode == RemovalMode::Stop && gate.on_record(Write::Stop, removal.resource, &removal.name).is_some() {
+            removal.mode = RemovalMode::Delete;
         }
-        removal.way == Way::Stop || !gate.must_wait(Write::Delete, removal.resource, &removal.name)
+        removal.mode == RemovalMode::Stop || !gate.must_wait(Write::Delete, removal.resource, &removal.name)
     });
     work.strayed_pods.retain(|name| !gate.must_wait(Write::Update, POD, name));
 

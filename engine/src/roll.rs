@@ -8,11 +8,11 @@ use trainyard_api::common::{JobStatus, ReplicaStatus, Severity};
 use super::blueprint::{Blueprint, Role, RoleId, StartAfter};
 use super::pod::Fate;
 use super::resource::POD;
-use super::{Observed, Pod, PodPhase, Way, Work};
+use super::{Observed, Pod, PodPhase, RemovalMode, Work};
 
 /// The pods that one role has, as they are now.
 #[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
-pub struct Census {
+pub struct PodCounts {
     /// Pods that wait to start.
     pub pending: u32,
     /// Pods that run.
@@ -115,12 +115,13 @@ impl<'a> Roll<'a> {
         if gate.any && unmet.len() < gate.needs.len() { Vec::new() } else { unmet }
     }
 
-    pub fn census(&self, status: &JobStatus, work: &Work) -> Vec<Census> {
-        let deletions = work.removals.iter().filter(|removal| removal.resource == POD && removal.way != Way::Stop);
+    pub fn census(&self, status: &JobStatus, work: &Work) -> Vec<PodCounts> {
+        let deletions =
+            work.removals.iter().filter(|removal| removal.resource == POD && removal.mode != RemovalMode::Stop);
         let doomed: BTreeSet<&str> = deletions.map(|removal| removal.name.as_str()).collect();
         let count = |team: &Team<'_>| {
             let first_start = team.current(status).filter_map(|member| member.pod.started_at).min();
-            let mut census = Census { first_start, ..Census::default() };
+            let mut census = PodCounts { first_start, ..PodCounts::default() };
             for member in team.members.iter().filter(|member| !member.pod.gone) {
                 *match member.pod.fate() {
                     _ if member.pod.is_leaving() || doomed.contains(member.name) => &mut census.terminating,

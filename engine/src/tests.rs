@@ -200,7 +200,7 @@ fn a_delete_that_the_api_server_left_half_done_is_repeated() {
     let waiting = job.plan();
     assert_eq!(waiting.work.removals, []);
     job.now = waiting.wake.unwrap();
-    assert_eq!(job.plan().work.removals.iter().map(|it| it.way).collect::<Vec<_>>(), [Way::Delete]);
+    assert_eq!(job.plan().work.removals.iter().map(|it| it.mode).collect::<Vec<_>>(), [RemovalMode::Delete]);
 }
 
 #[test]

@@ -15,7 +15,7 @@ pub struct Companion {
     /// How long it exists.
     pub lifetime: Lifetime,
     /// How it is looked after.
-    pub upkeep: Upkeep,
+    pub update_policy: UpdatePolicy,
 }
 
 /// How long a companion exists.
@@ -29,7 +29,7 @@ pub enum Lifetime {
 
 /// How a companion is looked after.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
-pub enum Upkeep {
+pub enum UpdatePolicy {
     /// It must be the job's own. It is watched and remade, and the fields at these JSON pointers are kept current.
     Owned(&'static [&'static str]),
     /// It is made along with pods, unless one of its name exists. It is never read, changed, watched or deleted.
@@ -49,13 +49,13 @@ pub enum Dependence {
 
 /// What companions may depend on, beside the spec.
 #[derive(Clone, Debug, Default)]
-pub struct Roster<'a> {
+pub struct Membership<'a> {
     /// The job's own pods that have not ended and are not being deleted, by role and index. None once the job is
     /// suspended or has ended.
     pub pods: Vec<LivePod<'a>>,
     /// For each role, how many of its replicas have ended and will not run again in this attempt.
     pub ended: Vec<u32>,
-    /// Random bytes, for a key. They are there only when [`Upkeep::IfMissing`] companions are about to be made, so
+    /// Random bytes, for a key. They are there only when [`UpdatePolicy::IfMissing`] companions are about to be made, so
     /// one that needs them is left out otherwise.
     pub entropy: Option<[u8; 32]>,
 }

@@ -8,9 +8,9 @@ mod wiring;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-pub use companion::{Companion, Dependence, Lifetime, LivePod, Roster, Upkeep};
+pub use companion::{Companion, Dependence, Lifetime, LivePod, Membership, UpdatePolicy};
 use k8s_openapi::jiff::Timestamp;
-pub use role::{Cleanup, Duty, Naming, Need, Role, RoleId, StartAfter};
+pub use role::{Cleanup, Naming, Need, Purpose, Role, RoleId, StartAfter};
 pub use rule::{Action, Charge, Codes, Count, Loss, Rule, Scope, Trigger};
 use serde_json::Value;
 use trainyard_api::common::{JobStatus, Problem};
@@ -93,7 +93,7 @@ pub trait Parts: Send + Sync {
     }
 
     /// The job's other objects, in the order in which they are made. One that is no longer listed is deleted.
-    fn companions(&self, _roster: &Roster<'_>) -> Vec<Companion> {
+    fn companions(&self, _membership: &Membership<'_>) -> Vec<Companion> {
         Vec::new()
     }
 

@@ -21,7 +21,7 @@ pub struct Role {
     /// Whether restarts by the kubelet are charged to the backoff limit.
     pub charges_container_restarts: bool,
     /// What its replicas are for.
-    pub duty: Duty,
+    pub purpose: Purpose,
     /// What must be up before its pods are made.
     pub start_after: StartAfter,
     /// How many replicas restart together under [`Scope::Partition`](super::Scope::Partition). `None` means one.
@@ -45,7 +45,7 @@ impl Role {
             main_container: None,
             pod_restart_policy: None,
             charges_container_restarts: false,
-            duty: Duty::Finish,
+            purpose: Purpose::Finish,
             start_after: StartAfter::default(),
             partition_size: None,
             has_services: false,
@@ -93,7 +93,7 @@ impl Naming {
 
 /// What a role's replicas are for.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
-pub enum Duty {
+pub enum Purpose {
     /// They run to completion.
     Finish,
     /// They serve until the job ends, and share in its success, as parameter servers do.

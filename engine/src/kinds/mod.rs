@@ -14,7 +14,7 @@ use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomRe
 use k8s_openapi::jiff::Timestamp;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
-pub use settings::{Facts, Queue, Settings};
+pub use settings::{ClusterInfo, Queue, Settings};
 use trainyard_api::common::{JobStatus, Problem};
 
 use crate::blueprint::{Blueprint, JobMeta};
@@ -71,7 +71,7 @@ pub struct Input<'a> {
     /// How the operator was started.
     pub settings: &'a Settings,
     /// What the cluster has.
-    pub facts: &'a Facts,
+    pub cluster_info: &'a ClusterInfo,
 }
 
 impl Input<'_> {
@@ -115,7 +115,7 @@ pub struct Report<'a> {
     /// The job's blueprint, unless its spec cannot be decoded.
     pub blueprint: Option<&'a Blueprint>,
     /// The pods that exist, role by role in the blueprint's order.
-    pub census: &'a [crate::Census],
+    pub pod_counts: &'a [crate::PodCounts],
     /// The time.
     pub now: Timestamp,
 }

@@ -83,7 +83,7 @@ impl<'a> Run<'a> {
     }
 
     /// Puts a role under a restart policy, and gives the rows for its failures and disruptions.
-    pub fn govern(&self, id: RoleId, role: &mut Role, policy: RestartPolicy) -> Vec<Rule> {
+    pub fn restart_rules(&self, id: RoleId, role: &mut Role, policy: RestartPolicy) -> Vec<Rule> {
         role.charges_container_restarts = true;
         role.pod_restart_policy = Some(match policy {
             // The kubelet must not bring one rank back by itself.

@@ -48,7 +48,7 @@ impl Default for Settings {
 
 /// What the cluster has. Every job gets a new pass when this changes.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Facts {
+pub struct ClusterInfo {
     /// The PodGroup APIs that it serves.
     pub pod_group_apis: BTreeSet<&'static Resource>,
     /// The value of each PriorityClass.

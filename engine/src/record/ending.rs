@@ -5,7 +5,7 @@ use trainyard_api::common::{ConditionType, Failure, JobStatus, Phase};
 
 use super::Recorder;
 use super::occurrences::{Mishap, What};
-use crate::blueprint::Duty;
+use crate::blueprint::Purpose;
 use crate::cause;
 use crate::clock::stamp;
 use crate::pod::Fate;
@@ -61,7 +61,7 @@ impl Recorder<'_> {
         self.count_replicas();
         for team in &roll.teams {
             let replicas = team.status_mut(&mut self.status);
-            if team.role.duty == Duty::Host {
+            if team.role.purpose == Purpose::Host {
                 (replicas.pending, replicas.active, replicas.succeeded) = (0, 0, 0);
             } else if succeeded {
                 (replicas.pending, replicas.active, replicas.succeeded) = (0, 0, replicas.succeeded + replicas.active);
@@ -106,10 +106,9 @@ impl Recorder<'_> {
         if self.status.ledger.attempt_start_time.is_none() {
             return;
         }
-        let late =
-            self.scene.roll.current(&self.status).filter(|(team, member)| {
-                team.role.duty == Duty::Finish && matches!(member.pod.fate(), Fate::Succeeded(_))
-            });
+        let late = self.scene.roll.current(&self.status).filter(|(team, member)| {
+            team.role.purpose == Purpose::Finish && matches!(member.pod.fate(), Fate::Succeeded(_))
+        });
         for (team, member) in late.collect::<Vec<_>>() {
             let replicas = team.status_mut(&mut self.status);
             replicas.completed_indexes.insert(member.index);

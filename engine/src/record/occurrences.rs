@@ -9,7 +9,7 @@ use super::{Recorder, second, write_off};
 use crate::blueprint::{Codes, Loss, Rule, Trigger};
 use crate::pod::Fate;
 use crate::roll::{Member, Team};
-use crate::{End, Exit, Pod, cause, manifest};
+use crate::{End, Exit, Pod, cause, render};
 
 /// One replica.
 #[derive(Clone, Copy)]
@@ -115,7 +115,7 @@ impl<'a> Recorder<'a> {
         let attempt = self.status.attempt;
         for team in self.scene.roll.teams.iter().filter(|_| !self.scene.roll.frozen) {
             let mut waiting = team.members.iter().filter(|member| member.pod.fate() == Fate::Waiting).peekable();
-            let wanted = waiting.peek().map(|_| manifest::template_fingerprint(team.role));
+            let wanted = waiting.peek().map(|_| render::template_fingerprint(team.role));
             let replicas = team.status_mut(&mut self.status);
             for member in waiting.filter(|member| member.pod.fingerprint.is_some() && member.pod.fingerprint != wanted)
             {

@@ -7,7 +7,7 @@ use k8s_openapi::jiff::Timestamp;
 use serde_json::Value;
 use trainyard_api::common::{Failure, JobStatus, Phase, ReplicaStatus};
 use trainyard_engine::blueprint::{Blueprint, JobMeta, Role, RoleId, selector};
-use trainyard_engine::kinds::{Facts, Input, Kind, Settings};
+use trainyard_engine::kinds::{ClusterInfo, Input, Kind, Settings};
 use trainyard_engine::{self as engine, Pod};
 
 use crate::cluster::wire;
@@ -34,9 +34,9 @@ impl Job {
             ..JobStatus::default()
         });
         // Roles, names and selectors depend neither on the operator's flags nor on the cluster.
-        let (settings, facts) = (&Settings::default(), &Facts::default());
+        let (settings, cluster_info) = (&Settings::default(), &ClusterInfo::default());
         let blueprint =
-            (kind.blueprint)(&Input { job: &meta, spec: &spec, status: &object["status"], settings, facts });
+            (kind.blueprint)(&Input { job: &meta, spec: &spec, status: &object["status"], settings, cluster_info });
         Ok(Self { kind, meta, status, blueprint: blueprint.ok(), is_leaving: leaving, object })
     }
 

@@ -3,8 +3,8 @@
 use anyhow::Result;
 use serde_json::Value;
 use trainyard_api::common::JobStatus;
-use trainyard_engine::blueprint::{Blueprint, LivePod, Roster};
-use trainyard_engine::manifest;
+use trainyard_engine::blueprint::{Blueprint, LivePod, Membership};
+use trainyard_engine::render;
 use trainyard_engine::resource::SECRET;
 
 use super::Exit;
@@ -62,15 +62,18 @@ fn objects(blueprint: &Blueprint) -> impl Iterator<Item = Value> {
     };
     let names: Vec<String> = places().map(|(_, role, index)| role.naming.name(index)).collect();
     let pods = places().zip(&names).map(|((role, _, index), name)| LivePod { role, index, name, running: true });
-    let companions =
-        blueprint.parts.companions(&Roster { pods: pods.collect(), entropy: Some([0; 32]), ..Roster::default() });
+    let companions = blueprint.parts.companions(&Membership {
+        pods: pods.collect(),
+        entropy: Some([0; 32]),
+        ..Membership::default()
+    });
     let companions = companions.into_iter().map(|companion| {
-        let object = manifest::companion(blueprint, &companion);
+        let object = render::companion(blueprint, &companion);
         if companion.resource == SECRET { without_values(object) } else { object }
     });
     let replicas = places().flat_map(|(id, role, index)| {
-        let service = role.has_services.then(|| manifest::service(blueprint, id, index)).flatten();
-        manifest::pod(blueprint, &JobStatus::default(), id, index).into_iter().chain(service)
+        let service = role.has_services.then(|| render::service(blueprint, id, index)).flatten();
+        render::pod(blueprint, &JobStatus::default(), id, index).into_iter().chain(service)
     });
     companions.chain(replicas)
 }

@@ -19,7 +19,7 @@ pub enum Format {
     Yaml,
 }
 
-#[expect(clippy::struct_excessive_bools, reason = "these are independent facts about the two streams")]
+#[expect(clippy::struct_excessive_bools, reason = "these are independent cluster_info about the two streams")]
 pub struct Screen {
     out_colour: bool,
     err_colour: bool,

@@ -8,7 +8,7 @@ use trainyard_engine::resource::Resource;
 /// Whatever answers requests: the API server, or the simulation's model of it.
 pub trait Server {
     /// Makes one request, and gives the body of the reply.
-    fn send(&self, call: Call) -> impl Future<Output = Result<Bytes, Failure>>;
+    fn send(&self, call: Call) -> impl Future<Output = Result<Bytes, RequestError>>;
 
     /// Whether a request would have to wait for others.
     fn is_busy(&self) -> bool;
@@ -80,7 +80,7 @@ impl Verb {
 
 /// Why a request has no result.
 #[derive(Clone, Debug, Eq, PartialEq, thiserror::Error)]
-pub enum Failure {
+pub enum RequestError {
     /// The server answered with an error.
     #[error("{message}")]
     Refused {
@@ -94,7 +94,7 @@ pub enum Failure {
     Unanswered(String),
 }
 
-impl Failure {
+impl RequestError {
     /// The HTTP status, if there was an answer.
     pub fn code(&self) -> Option<u16> {
         match self {
@@ -137,7 +137,7 @@ fn quota_request(message: &str) -> Option<&str> {
     amounts.split(", ").next()
 }
 
-impl From<serde_json::Error> for Failure {
+impl From<serde_json::Error> for RequestError {
     fn from(error: serde_json::Error) -> Self {
         Self::Unanswered(format!("unreadable reply: {error}"))
     }
@@ -158,7 +158,7 @@ mod tests {
             (403, quota, Some(RefusalCause::Quota("limits.cpu=2,pods=1".to_owned()))),
             (429, "too many requests", None),
         ] {
-            assert_eq!(Failure::Refused { code, message: message.to_owned() }.refusal_cause(), cause, "{message}");
+            assert_eq!(RequestError::Refused { code, message: message.to_owned() }.refusal_cause(), cause, "{message}");
         }
     }
 }

@@ -16,7 +16,7 @@ use super::leadership::Leadership;
 use super::outage::Outage;
 use super::slots::Slots;
 use super::wire::{Encoded, ErrorStatus};
-use super::{Call, Failure, Server, Verb};
+use super::{Call, RequestError, Server, Verb};
 use crate::telemetry::Telemetry;
 
 /// Longer than the API server's own limit of a minute, so that its answer comes first.
@@ -60,12 +60,12 @@ pub struct Limits {
 /// Why a list or a watch failed.
 #[derive(Debug)]
 pub(super) struct ReadError {
-    pub failure: Failure,
+    pub failure: RequestError,
     /// How long the server has asked to be left alone.
     pub retry_after: Option<Duration>,
 }
 
-impl<E: Into<Failure>> From<E> for ReadError {
+impl<E: Into<RequestError>> From<E> for ReadError {
     fn from(error: E) -> Self {
         Self { failure: error.into(), retry_after: None }
     }
@@ -73,7 +73,7 @@ impl<E: Into<Failure>> From<E> for ReadError {
 
 impl From<ErrorStatus> for ReadError {
     fn from(ErrorStatus { code, message, retry_after }: ErrorStatus) -> Self {
-        Self { failure: Failure::Refused { code, message }, retry_after }
+        Self { failure: RequestError::Refused { code, message }, retry_after }
     }
 }
 
@@ -118,7 +118,7 @@ impl Client {
     }
 
     /// Makes a request without a slot and without leadership, as the Lease needs.
-    pub(super) async fn send_at_once(&self, call: &Call, patience: Duration) -> Result<Bytes, Failure> {
+    pub(super) async fn send_at_once(&self, call: &Call, patience: Duration) -> Result<Bytes, RequestError> {
         let response = self.exchange(call.verb.name(), to_http(call).map_err(unanswered)?, patience).await?;
         self.read(response, patience).await.map_err(|error| error.failure)
     }
@@ -146,7 +146,7 @@ impl Client {
         verb: &str,
         request: Request<Bytes>,
         patience: Duration,
-    ) -> Result<Response<Body>, Failure> {
+    ) -> Result<Response<Body>, RequestError> {
         let response = self.connections.send(request, patience).await;
         let status = response.as_ref().map(Response::status);
         self.telemetry.metrics.request(verb, status.ok().map(|status| status.as_u16()));
@@ -191,7 +191,7 @@ impl Client {
     }
 
     /// Repeats a request a few times while the server turns it away with a 429.
-    async fn send_with_retries(&self, verb: &str, request: &Request<Bytes>) -> Result<Bytes, Failure> {
+    async fn send_with_retries(&self, verb: &str, request: &Request<Bytes>) -> Result<Bytes, RequestError> {
         let mut tries = 1;
         loop {
             self.wait_for_turn().await;
@@ -207,14 +207,14 @@ impl Client {
 }
 
 impl Server for Client {
-    async fn send(&self, call: Call) -> Result<Bytes, Failure> {
+    async fn send(&self, call: Call) -> Result<Bytes, RequestError> {
         // A request that waits takes a tenth of the memory as text.
         let (verb, encoded) = (call.verb.name(), to_http(&call).map_err(unanswered)?);
         let namespace = call.namespace.clone();
         drop(call);
         let request = async {
             let slot = self.slots.acquire(&namespace).await;
-            let _slot = slot.ok_or_else(|| Failure::Unanswered("the operator is stopping".to_owned()))?;
+            let _slot = slot.ok_or_else(|| RequestError::Unanswered("the operator is stopping".to_owned()))?;
             // This future is large, and only the few requests that have a slot need it.
             Box::pin(self.send_with_retries(verb, &encoded)).await
         };
@@ -268,7 +268,7 @@ fn to_http(call: &Call) -> http::Result<Request<Bytes>> {
     request.header(header::ACCEPT, accept).header(header::CONTENT_TYPE, content_type).body(body.into())
 }
 
-fn get(url: &str, accept: &str) -> Result<Request<Bytes>, Failure> {
+fn get(url: &str, accept: &str) -> Result<Request<Bytes>, RequestError> {
     Request::get(url).header(header::ACCEPT, accept).body(Bytes::new()).map_err(unanswered)
 }
 

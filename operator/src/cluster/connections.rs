@@ -17,7 +17,7 @@ use tokio::time::{Instant, Sleep, sleep};
 use tower::{BoxError, ServiceBuilder};
 use tracing::warn;
 
-use super::Failure;
+use super::RequestError;
 
 /// The kernel probes a connection that has been idle for this long, and again at this interval.
 const KEEP_ALIVE: Duration = Duration::from_secs(10);
@@ -45,13 +45,13 @@ impl Connections {
     }
 
     /// Sends a request, and waits for the head of its response for as long as `patience`.
-    pub async fn send(&self, request: Request<Bytes>, patience: Duration) -> Result<Response<Body>, Failure> {
+    pub async fn send(&self, request: Request<Bytes>, patience: Duration) -> Result<Response<Body>, RequestError> {
         let pool = self.pool.borrow().clone();
         self.within(patience, async { pool.send(request.map(Body::from)).await.map_err(unanswered) }).await
     }
 
     /// Reads a whole body. Pieces are copied as they come, so that a large page is not held twice.
-    pub async fn read(&self, mut body: Body, patience: Duration) -> Result<Bytes, Failure> {
+    pub async fn read(&self, mut body: Body, patience: Duration) -> Result<Bytes, RequestError> {
         self.within(patience, async {
             let mut bytes = Vec::new();
             while let Some(piece) = next_piece(&mut body).await? {
@@ -69,7 +69,11 @@ impl Connections {
 
     /// A time-out may only mean a slow server, so other requests are left to finish. Watches move to the new pool, which
     /// loses nothing.
-    async fn within<T>(&self, limit: Duration, work: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
+    async fn within<T>(
+        &self,
+        limit: Duration,
+        work: impl Future<Output = Result<T, RequestError>>,
+    ) -> Result<T, RequestError> {
         let pool = self.pool.subscribe();
         tokio::select! {
             biased;
@@ -79,7 +83,7 @@ impl Connections {
                 if !pool.has_changed().unwrap_or_default() {
                     self.replace_pool();
                 }
-                Err(Failure::Unanswered(format!("timed out after {} s", limit.as_secs())))
+                Err(RequestError::Unanswered(format!("timed out after {} s", limit.as_secs())))
             }
         }
     }
@@ -94,7 +98,7 @@ impl Connections {
 
 impl Stream<'_> {
     /// Returns nothing once the server has ended the stream. It is safe to cancel.
-    pub async fn next_piece(&mut self) -> Result<Option<Bytes>, Failure> {
+    pub async fn next_piece(&mut self) -> Result<Option<Bytes>, RequestError> {
         tokio::select! {
             biased;
             _ = self.pool.changed() => Err(given_up()),
@@ -135,14 +139,14 @@ fn new_pool(config: &kube::Config) -> kube::Result<kube::Client> {
     Ok(kube::Client::new(service, &config.default_namespace))
 }
 
-async fn next_piece(body: &mut Body) -> Result<Option<Bytes>, Failure> {
+async fn next_piece(body: &mut Body) -> Result<Option<Bytes>, RequestError> {
     Ok(body.frame().await.transpose().map_err(unanswered)?.map(|frame| frame.into_data().unwrap_or_default()))
 }
 
-fn given_up() -> Failure {
-    Failure::Unanswered("the connection was given up, because it or another had gone silent".to_owned())
+fn given_up() -> RequestError {
+    RequestError::Unanswered("the connection was given up, because it or another had gone silent".to_owned())
 }
 
-pub fn unanswered(error: impl std::error::Error + Send + Sync + 'static) -> Failure {
-    Failure::Unanswered(anyhow::Error::new(error).root_cause().to_string())
+pub fn unanswered(error: impl std::error::Error + Send + Sync + 'static) -> RequestError {
+    RequestError::Unanswered(anyhow::Error::new(error).root_cause().to_string())
 }

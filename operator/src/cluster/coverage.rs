@@ -7,9 +7,9 @@ use tokio::time::Instant;
 use tracing::info;
 use trainyard_engine::kinds::{Kind, Settings};
 
-use super::feed::Need;
 use super::watch::Status;
-use super::{Feed, Topic};
+use super::watch_spec::Need;
+use super::{Topic, WatchSpec};
 
 /// How long a required watch may fail before the operator counts as blind.
 const BLIND_AFTER: Duration = Duration::from_secs(15);
@@ -18,15 +18,15 @@ const BLIND_AFTER: Duration = Duration::from_secs(15);
 pub struct Coverage {
     /// The enabled kinds whose CRD is installed.
     kinds: Vec<InstalledKind>,
-    /// Every feed that should run. One that waits for its turn to start has no status.
-    feeds: BTreeMap<Feed, Option<Status>>,
+    /// Every watch that should run. One that waits for its turn to start has no status.
+    watch_specs: BTreeMap<WatchSpec, Option<Status>>,
 }
 
 #[derive(Debug)]
 struct InstalledKind {
     kind: &'static Kind,
     service: Service,
-    needs: BTreeMap<Feed, Need>,
+    needs: BTreeMap<WatchSpec, Need>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -42,12 +42,12 @@ enum Service {
 
 impl Default for Coverage {
     fn default() -> Self {
-        Self { kinds: Vec::new(), feeds: [(Feed::CRDS, None)].into() }
+        Self { kinds: Vec::new(), watch_specs: [(WatchSpec::CRDS, None)].into() }
     }
 }
 
 impl Coverage {
-    /// Serves exactly the enabled kinds whose CRD is ours, and returns the feeds that are no longer needed.
+    /// Serves exactly the enabled kinds whose CRD is ours, and returns the watches that are no longer needed.
     ///
     /// `crd_is_ours` has no answer for a CRD that is not installed.
     pub fn follow_crds(
@@ -55,15 +55,16 @@ impl Coverage {
         enabled: &[&'static Kind],
         settings: &Settings,
         crd_is_ours: impl Fn(&str) -> Option<bool>,
-    ) -> Vec<Feed> {
+    ) -> Vec<WatchSpec> {
         let earlier = std::mem::take(&mut self.kinds);
         for &kind in enabled {
             let Some(ours) = crd_is_ours(&kind.resource.crd_name()) else { continue };
             let before = earlier.iter().find(|it| it.kind == kind).map(|it| it.service);
             if ours {
-                let mut feeds = Feed::of_kind(kind, |name| crd_is_ours(name).is_some());
-                feeds.insert(Feed::CRDS);
-                let needs = feeds.into_iter().map(|feed| (feed, feed.need(kind, settings))).collect();
+                let mut watch_specs = WatchSpec::of_kind(kind, |name| crd_is_ours(name).is_some());
+                watch_specs.insert(WatchSpec::CRDS);
+                let needs =
+                    watch_specs.into_iter().map(|watch_spec| (watch_spec, watch_spec.need(kind, settings))).collect();
                 let service = before.filter(|it| *it != Service::Foreign).unwrap_or(Service::Starting);
                 self.kinds.push(InstalledKind { kind, service, needs });
             } else {
@@ -73,44 +74,52 @@ impl Coverage {
                 self.kinds.push(InstalledKind { kind, service: Service::Foreign, needs: BTreeMap::new() });
             }
         }
-        for &feed in self.kinds.iter().flat_map(|it| it.needs.keys()) {
-            self.feeds.entry(feed).or_default();
+        for &watch_spec in self.kinds.iter().flat_map(|it| it.needs.keys()) {
+            self.watch_specs.entry(watch_spec).or_default();
         }
-        let is_needed = |feed: &Feed| *feed == Feed::CRDS || self.kinds.iter().any(|it| it.needs.contains_key(feed));
-        self.feeds.extract_if(.., |feed, _| !is_needed(feed)).map(|(feed, _)| feed).collect()
+        let is_needed = |watch_spec: &WatchSpec| {
+            *watch_spec == WatchSpec::CRDS || self.kinds.iter().any(|it| it.needs.contains_key(watch_spec))
+        };
+        self.watch_specs
+            .extract_if(.., |watch_spec, _| !is_needed(watch_spec))
+            .map(|(watch_spec, _)| watch_spec)
+            .collect()
     }
 
-    /// Returns the feeds whose turn it is to start.
+    /// Returns the watches whose turn it is to start.
     ///
     /// What jobs own is listed first for the kinds that have jobs, since even an empty list can make the API server
     /// read every pod there is. Events come last too, because only those about known jobs are kept.
-    pub fn start_feeds(&mut self, has_jobs: impl Fn(&Kind) -> bool) -> Vec<Feed> {
-        let mut due: Vec<_> = self.feeds.iter().filter(|(_, status)| status.is_none()).map(|(feed, _)| *feed).collect();
+    pub fn start_watch_specs(&mut self, has_jobs: impl Fn(&Kind) -> bool) -> Vec<WatchSpec> {
+        let mut due: Vec<_> =
+            self.watch_specs.iter().filter(|(_, status)| status.is_none()).map(|(watch_spec, _)| *watch_spec).collect();
         if due.is_empty() {
             return due;
         }
         let in_use: Vec<_> = self.kinds.iter().filter(|it| has_jobs(it.kind)).collect();
-        let is_urgent = |feed: &Feed| match feed.topic {
-            Topic::Owned(_) => in_use.iter().any(|it| it.needs.contains_key(feed)),
-            Topic::Notices(_) => false,
-            Topic::Jobs | Topic::Requests | Topic::Facts => true,
+        let is_urgent = |watch_spec: &WatchSpec| match watch_spec.topic {
+            Topic::Owned(_) => in_use.iter().any(|it| it.needs.contains_key(watch_spec)),
+            Topic::Events(_) => false,
+            Topic::Jobs | Topic::Requests | Topic::ClusterInfo => true,
         };
         if due.iter().any(is_urgent) || self.required().any(|status| status == Status::Starting) {
             due.retain(is_urgent);
         }
-        self.feeds.extend(due.iter().map(|feed| (*feed, Some(Status::Starting))));
+        self.watch_specs.extend(due.iter().map(|watch_spec| (*watch_spec, Some(Status::Starting))));
         due
     }
 
-    pub fn set_status(&mut self, feed: Feed, status: Status) {
-        self.feeds.entry(feed).and_modify(|held| *held = Some(status));
+    pub fn set_status(&mut self, watch_spec: WatchSpec, status: Status) {
+        self.watch_specs.entry(watch_spec).and_modify(|held| *held = Some(status));
     }
 
     /// Starts and pauses kinds as their watches allow, and tells whether any has started or resumed.
     pub fn update_kinds(&mut self) -> bool {
         let mut any_resumed = false;
         for InstalledKind { kind, service, needs } in &mut self.kinds {
-            let is_covered = needs.iter().all(|(feed, need)| is_met(*need, self.feeds.get(feed).copied().flatten()));
+            let is_covered = needs
+                .iter()
+                .all(|(watch_spec, need)| is_met(*need, self.watch_specs.get(watch_spec).copied().flatten()));
             match *service {
                 Service::Starting | Service::Paused if is_covered => {
                     if *service == Service::Starting {
@@ -130,15 +139,15 @@ impl Coverage {
         self.kinds.iter().any(|it| it.kind == kind && it.service == Service::Serving)
     }
 
-    /// The feeds of a kind's jobs and of what they own.
-    pub fn jobs_and_owned(&self, kind: &Kind) -> impl Iterator<Item = Feed> {
-        let feeds = self.kinds.iter().filter(move |it| it.kind == kind).flat_map(|it| it.needs.keys().copied());
-        feeds.filter(|feed| matches!(feed.topic, Topic::Jobs | Topic::Owned(_)))
+    /// The watches of a kind's jobs and of what they own.
+    pub fn jobs_and_owned(&self, kind: &Kind) -> impl Iterator<Item = WatchSpec> {
+        let watch_specs = self.kinds.iter().filter(move |it| it.kind == kind).flat_map(|it| it.needs.keys().copied());
+        watch_specs.filter(|watch_spec| matches!(watch_spec.topic, Topic::Jobs | Topic::Owned(_)))
     }
 
     /// Whether every kind has been served, and the operator has not gone blind since.
     pub fn is_ready(&self, now: Instant) -> bool {
-        let crds = self.feeds.get(&Feed::CRDS).copied().flatten();
+        let crds = self.watch_specs.get(&WatchSpec::CRDS).copied().flatten();
         let knows_crds = matches!(crds, Some(Status::Watching | Status::Failing { listed: true, .. }));
         knows_crds && self.kinds.iter().all(|it| it.service != Service::Starting) && !self.is_blind(now)
     }
@@ -150,11 +159,11 @@ impl Coverage {
 
     /// Whether a watch has ended for good.
     pub fn is_dead(&self) -> bool {
-        self.feeds.values().any(|status| *status == Some(Status::Dead))
+        self.watch_specs.values().any(|status| *status == Some(Status::Dead))
     }
 
     fn required(&self) -> impl Iterator<Item = Status> {
-        self.feeds.iter().filter(|(feed, _)| !feed.is_optional()).filter_map(|(_, status)| *status)
+        self.watch_specs.iter().filter(|(watch_spec, _)| !watch_spec.is_optional()).filter_map(|(_, status)| *status)
     }
 }
 
@@ -190,8 +199,8 @@ mod tests {
         let mut coverage = Coverage::default();
         coverage.follow_crds(KINDS, &settings, |_| Some(true));
         for _ in 0..2 {
-            for feed in coverage.start_feeds(|_| false) {
-                coverage.set_status(feed, if feed.resource == odd { status } else { Status::Watching });
+            for watch_spec in coverage.start_watch_specs(|_| false) {
+                coverage.set_status(watch_spec, if watch_spec.resource == odd { status } else { Status::Watching });
             }
         }
         coverage.update_kinds();
@@ -233,7 +242,7 @@ mod tests {
     fn a_required_watch_that_fails_pauses_its_kinds_at_once_and_ends_readiness_if_it_lasts() {
         let mut coverage = coverage(None, POD, Status::Watching);
         let dask = KINDS.iter().find(|kind| kind.framework == "dask").unwrap();
-        let pods = coverage.jobs_and_owned(dask).find(|feed| feed.resource == POD).unwrap();
+        let pods = coverage.jobs_and_owned(dask).find(|watch_spec| watch_spec.resource == POD).unwrap();
         coverage.set_status(pods, failing(true, true));
         assert!(!coverage.update_kinds());
         assert_eq!(waiting(&coverage), ["dask"]);

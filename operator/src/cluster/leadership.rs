@@ -3,7 +3,7 @@
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until};
 
-use super::Failure;
+use super::RequestError;
 
 /// Until when this process may act, on the monotonic clock. By default it has no end.
 #[derive(Debug, Default)]
@@ -24,7 +24,7 @@ impl Leadership {
 
     /// Drives `work` only while leadership holds. The clock is read before every step of it, so a process that was
     /// frozen past the end of its leadership takes none.
-    pub async fn guard<T>(&self, work: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
+    pub async fn guard<T>(&self, work: impl Future<Output = Result<T, RequestError>>) -> Result<T, RequestError> {
         let mut work = std::pin::pin!(work);
         let checked =
             std::future::poll_fn(
@@ -36,7 +36,7 @@ impl Leadership {
             result = checked => result,
             () = self.ended() => None,
         };
-        result.unwrap_or_else(|| Err(Failure::Unanswered("this replica is not the leader".to_owned())))
+        result.unwrap_or_else(|| Err(RequestError::Unanswered("this replica is not the leader".to_owned())))
     }
 
     async fn ended(&self) {

@@ -17,7 +17,7 @@ use tokio::time::{Instant, sleep};
 use tracing::warn;
 use trainyard_engine::resource::Resource;
 
-use super::{Call, Client, Failure, Verb};
+use super::{Call, Client, RequestError, Verb};
 
 const LEASE: &Resource = &Resource::new("coordination.k8s.io/v1", "Lease", "leases");
 /// How often a standby looks at the Lease, which is how long a hand-over takes.
@@ -91,7 +91,7 @@ impl Election {
     }
 
     /// Frees the Lease for the next leader, if this process holds it.
-    pub(super) async fn resign(&self, client: &Client) -> Result<(), Failure> {
+    pub(super) async fn resign(&self, client: &Client) -> Result<(), RequestError> {
         while let Some(lease) = self.read(client).await?.filter(|lease| holder(lease) == self.identity) {
             match self.swap(client, &lease, json!({ "holderIdentity": "" })).await {
                 // The last renewal was still on its way.
@@ -103,7 +103,7 @@ impl Election {
     }
 
     /// Takes or renews the Lease, and tells whether it did.
-    async fn try_to_hold(&self, client: &Client, rival: &mut Option<Rival>) -> Result<bool, Failure> {
+    async fn try_to_hold(&self, client: &Client, rival: &mut Option<Rival>) -> Result<bool, RequestError> {
         let lease = self.read(client).await?;
         let now = Instant::now();
         *rival = self.rival(lease.as_ref(), rival.take(), now);
@@ -151,19 +151,19 @@ impl Election {
         spec
     }
 
-    async fn read(&self, client: &Client) -> Result<Option<Value>, Failure> {
+    async fn read(&self, client: &Client) -> Result<Option<Value>, RequestError> {
         match self.send(client, Verb::GetWhole).await {
             Err(failure) if failure.code() == Some(404) => Ok(None),
             reply => Ok(Some(serde_json::from_slice(&reply?)?)),
         }
     }
 
-    async fn swap(&self, client: &Client, lease: &Value, spec: Value) -> Result<(), Failure> {
+    async fn swap(&self, client: &Client, lease: &Value, spec: Value) -> Result<(), RequestError> {
         let patch = json!({ "metadata": { "resourceVersion": lease["metadata"]["resourceVersion"] }, "spec": spec });
         self.send(client, Verb::MergePatch(patch)).await.map(drop)
     }
 
-    async fn send(&self, client: &Client, verb: Verb) -> Result<Bytes, Failure> {
+    async fn send(&self, client: &Client, verb: Verb) -> Result<Bytes, RequestError> {
         let call = Call { verb, resource: LEASE, namespace: self.namespace.clone(), name: self.name.clone() };
         client.send_at_once(&call, self.duration() / 3).await
     }

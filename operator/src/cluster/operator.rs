@@ -126,7 +126,7 @@ impl Operator<'_> {
             self.report_health();
             if cleaned.elapsed() > CLEANUP_INTERVAL {
                 self.telemetry.refresh_job_counts();
-                self.shared.cache.lock().drop_stray_notices();
+                self.shared.cache.lock().drop_stray_event_notes();
                 cleaned = Instant::now();
             }
             let until = |alarm: Timestamp| alarm.duration_since(Timestamp::now()).try_into().unwrap_or_default();
@@ -226,8 +226,8 @@ impl Operator<'_> {
         let mut cache = self.shared.cache.lock();
         if cache.job(id).is_none() {
             self.queue.forget(id);
-        } else if let Some(memo) = cache.memo(id) {
-            memo.phase = outcome.phase.or(memo.phase);
+        } else if let Some(memory) = cache.memory(id) {
+            memory.phase = outcome.phase.or(memory.phase);
         }
     }
 }

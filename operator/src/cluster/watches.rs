@@ -11,20 +11,20 @@ use tokio::task::JoinHandle;
 use tokio::time::Instant;
 use trainyard_engine::kinds::Kind;
 
-use super::Feed;
+use super::WatchSpec;
 use super::coverage::Coverage;
 use super::shared::Shared;
 use super::watch::{self, Status};
 
-/// The least time between the lists of one feed that passes ask for.
+/// The least time between the lists of one watch that passes ask for.
 const RELIST_INTERVAL: Duration = Duration::from_mins(1);
 
 pub struct Watches {
     shared: Arc<Shared>,
     coverage: Coverage,
-    tasks: BTreeMap<Feed, Task>,
-    reporter: mpsc::UnboundedSender<(Feed, Status)>,
-    reports: mpsc::UnboundedReceiver<(Feed, Status)>,
+    tasks: BTreeMap<WatchSpec, Task>,
+    reporter: mpsc::UnboundedSender<(WatchSpec, Status)>,
+    reports: mpsc::UnboundedReceiver<(WatchSpec, Status)>,
 }
 
 /// A running watch, which ends when this is dropped.
@@ -48,28 +48,30 @@ impl Watches {
     /// started or resumed.
     pub fn update(&mut self, crds_changed: bool) -> bool {
         let changed = crds_changed || !self.reports.is_empty();
-        while let Ok((feed, status)) = self.reports.try_recv() {
-            self.coverage.set_status(feed, status);
+        while let Ok((watch_spec, status)) = self.reports.try_recv() {
+            self.coverage.set_status(watch_spec, status);
         }
         let (mut cache, options) = (self.shared.cache.lock(), &self.shared.options);
         if crds_changed {
-            for feed in self.coverage.follow_crds(&options.kinds, &options.settings, |name| cache.crd_is_ours(name)) {
-                self.tasks.remove(&feed);
-                cache.forget(feed);
+            for watch_spec in
+                self.coverage.follow_crds(&options.kinds, &options.settings, |name| cache.crd_is_ours(name))
+            {
+                self.tasks.remove(&watch_spec);
+                cache.forget(watch_spec);
             }
         }
-        for feed in self.coverage.start_feeds(|kind| cache.jobs().any(|(_, job)| job.kind == kind)) {
-            let task = self.spawn(feed);
-            self.tasks.insert(feed, task);
+        for watch_spec in self.coverage.start_watch_specs(|kind| cache.jobs().any(|(_, job)| job.kind == kind)) {
+            let task = self.spawn(watch_spec);
+            self.tasks.insert(watch_spec, task);
         }
         changed && self.coverage.update_kinds()
     }
 
-    /// Lists a kind's jobs and what they own again, except for feeds that have just done so. Tells whether any will.
+    /// Lists a kind's jobs and what they own again, except for watches that have just done so. Tells whether any will.
     pub fn relist(&mut self, kind: &Kind) -> bool {
         let mut any = false;
-        for feed in self.coverage.jobs_and_owned(kind) {
-            let Some(task) = self.tasks.get_mut(&feed) else { continue };
+        for watch_spec in self.coverage.jobs_and_owned(kind) {
+            let Some(task) = self.tasks.get_mut(&watch_spec) else { continue };
             if task.relisted.is_none_or(|time| time.elapsed() >= RELIST_INTERVAL) {
                 task.relist.notify_one();
                 (task.relisted, any) = (Some(Instant::now()), true);
@@ -78,17 +80,17 @@ impl Watches {
         any
     }
 
-    fn spawn(&self, feed: Feed) -> Task {
+    fn spawn(&self, watch_spec: WatchSpec) -> Task {
         let relist = Arc::new(Notify::new());
         let (shared, reporter, wanted) = (self.shared.clone(), self.reporter.clone(), relist.clone());
         let handle = tokio::spawn(async move {
             let report = |status| {
                 // Nobody listens once the operator is stopping.
-                let _ = reporter.send((feed, status));
+                let _ = reporter.send((watch_spec, status));
                 shared.wake.notify_one();
             };
             // A watch that panics leaves the cache just as stale as one that returns.
-            let _ = AssertUnwindSafe(watch::follow(&shared, feed, &wanted, report)).catch_unwind().await;
+            let _ = AssertUnwindSafe(watch::follow(&shared, watch_spec, &wanted, report)).catch_unwind().await;
             report(Status::Dead);
         });
         Task { handle, relist, relisted: None }

@@ -3,8 +3,8 @@
 use proptest::prelude::*;
 use serde_json::{Value, json};
 use trainyard_api::common::{JobStatus, MAX_REPLICAS};
-use trainyard_engine::blueprint::{Blueprint, JobMeta, Roster};
-use trainyard_engine::kinds::{Facts, Input, KINDS, Kind, Settings};
+use trainyard_engine::blueprint::{Blueprint, JobMeta, Membership};
+use trainyard_engine::kinds::{ClusterInfo, Input, KINDS, Kind, Settings};
 use trainyard_engine::resource::POD_GROUPS;
 
 use super::{assert_cheap, cost_of, seeded};
@@ -13,10 +13,11 @@ use super::{assert_cheap, cost_of, seeded};
 fn read(kind: &Kind, spec: &str, status: &Value) -> Option<Blueprint> {
     let job = JobMeta { name: "j".into(), namespace: "ns".into(), ..JobMeta::default() };
     let settings = Settings { gang_scheduler: Some("volcano".into()), ..Settings::default() };
-    let facts = Facts { pod_group_apis: POD_GROUPS.into(), ..Facts::default() };
+    let cluster_info = ClusterInfo { pod_group_apis: POD_GROUPS.into(), ..ClusterInfo::default() };
     kind.read_status(status).ok()?;
-    let blueprint = (kind.blueprint)(&Input { job: &job, spec, status, settings: &settings, facts: &facts }).ok()?;
-    blueprint.parts.companions(&Roster::default());
+    let blueprint =
+        (kind.blueprint)(&Input { job: &job, spec, status, settings: &settings, cluster_info: &cluster_info }).ok()?;
+    blueprint.parts.companions(&Membership::default());
     Some(blueprint)
 }
 

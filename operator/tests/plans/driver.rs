@@ -6,11 +6,11 @@ use k8s_openapi::jiff::Timestamp;
 use serde_json::{Value, from_value};
 use trainyard::cluster::wire::{self, Encoded};
 use trainyard_engine::blueprint::{Blueprint, JobMeta};
-use trainyard_engine::kinds::{Facts, Input, Kind, Queue, Report, Settings};
+use trainyard_engine::kinds::{ClusterInfo, Input, Kind, Queue, Report, Settings};
 use trainyard_engine::resource::{POD, POD_GROUPS, Resource, VOLCANO_COMMAND, VOLCANO_POD_GROUP};
 use trainyard_engine::{
-    self as engine, Milestone, Object, Observed, Owned, Plan, Pod, Refusal, RefusalCause, Request, Target, Way,
-    manifest,
+    self as engine, Milestone, Object, Observed, Owned, Plan, Pod, Refusal, RefusalCause, RemovalMode, Request, Target,
+    render,
 };
 
 use crate::cluster::{self, Cluster, FINGERPRINT, Planned, Write, name, text};
@@ -21,7 +21,8 @@ pub fn plan(cluster: &Cluster) -> Planned {
     let kind = Kind::find(text(&job["apiVersion"]), text(&job["kind"])).unwrap();
     let (meta, spec, stored) = (job_meta(job), job["spec"].to_string(), &job["status"]);
     let settings = Settings { gang_scheduler: cluster.gang_scheduler.map(str::to_owned), ..Settings::default() };
-    let input = Input { job: &meta, spec: &spec, status: stored, settings: &settings, facts: &facts(cluster) };
+    let input =
+        Input { job: &meta, spec: &spec, status: stored, settings: &settings, cluster_info: &cluster_info(cluster) };
     let observed = Observed {
         owned: &owned(kind, cluster),
         requests: &cluster.all("Command").map(request).collect::<Vec<_>>(),
@@ -38,7 +39,8 @@ pub fn plan(cluster: &Cluster) -> Planned {
         }
         Err(problem) => (engine::plan_undecodable(kind.resource, &meta, &problem, &common, &observed, now), None),
     };
-    let report = Report { status: &plan.status, stored, blueprint: blueprint.as_ref(), census: &plan.census, now };
+    let report =
+        Report { status: &plan.status, stored, blueprint: blueprint.as_ref(), pod_counts: &plan.pod_counts, now };
     Planned {
         status: (kind.status.write)(&report).unwrap(),
         store_first: plan.urgent,
@@ -69,17 +71,17 @@ fn job_meta(job: &Value) -> JobMeta {
     }
 }
 
-fn facts(cluster: &Cluster) -> Facts {
-    let mut facts = Facts::default();
+fn cluster_info(cluster: &Cluster) -> ClusterInfo {
+    let mut cluster_info = ClusterInfo::default();
     match cluster.gang_scheduler {
         None => {}
         Some("volcano") => {
-            facts.pod_group_apis.insert(VOLCANO_POD_GROUP);
-            facts.queues.insert("default".to_owned(), Queue { state: "Open".to_owned(), ..Queue::default() });
+            cluster_info.pod_group_apis.insert(VOLCANO_POD_GROUP);
+            cluster_info.queues.insert("default".to_owned(), Queue { state: "Open".to_owned(), ..Queue::default() });
         }
-        Some(_) => facts.pod_group_apis.extend(POD_GROUPS),
+        Some(_) => cluster_info.pod_group_apis.extend(POD_GROUPS),
     }
-    facts
+    cluster_info
 }
 
 fn owned(kind: &Kind, cluster: &Cluster) -> Owned {
@@ -126,20 +128,20 @@ fn writes(blueprint: &Blueprint, plan: &Plan) -> Vec<Write> {
     let mut writes = Vec::new();
     for removal in &work.removals {
         let name = removal.name.clone();
-        writes.push(match removal.way {
-            Way::Delete => Write::Delete(removal.resource.kind, name),
-            Way::Force => Write::ForceDeletePod(name),
-            Way::Stop => Write::StopPod(name),
+        writes.push(match removal.mode {
+            RemovalMode::Delete => Write::Delete(removal.resource.kind, name),
+            RemovalMode::Force => Write::ForceDeletePod(name),
+            RemovalMode::Stop => Write::StopPod(name),
         });
     }
-    writes.extend(work.updates.iter().map(|(companion, _)| Write::Update(manifest::companion(blueprint, companion))));
-    writes.extend(work.companions.iter().map(|companion| Write::Create(manifest::companion(blueprint, companion))));
+    writes.extend(work.updates.iter().map(|(companion, _)| Write::Update(render::companion(blueprint, companion))));
+    writes.extend(work.companions.iter().map(|companion| Write::Create(render::companion(blueprint, companion))));
     for replica in &work.replicas {
         if replica.service {
-            writes.push(Write::Create(manifest::service(blueprint, replica.role, replica.index).unwrap()));
+            writes.push(Write::Create(render::service(blueprint, replica.role, replica.index).unwrap()));
         }
         if replica.pod {
-            writes.push(Write::Create(manifest::pod(blueprint, &plan.status, replica.role, replica.index).unwrap()));
+            writes.push(Write::Create(render::pod(blueprint, &plan.status, replica.role, replica.index).unwrap()));
         }
     }
     writes

@@ -13,14 +13,14 @@ use parking_lot::Mutex;
 use serde_json::Value;
 use trainyard::cluster::pass::{self, Context, Outcome};
 use trainyard::cluster::wire::Encoded;
-use trainyard::cluster::{Cache, Call, Change, Failure, Feed, Server, Topic, Verb};
+use trainyard::cluster::{Cache, Call, Change, RequestError, Server, Topic, Verb, WatchSpec};
 use trainyard_engine::kinds::{KINDS, Kind, Settings};
 use trainyard_engine::resource::{POD, Resource};
 
 use crate::model::{Clock, Cluster, Life, Moment, Sight, Update, Verdict, metadata_of, owner_of, text};
 use crate::scenario::Watches;
 
-pub type Reply = Result<Bytes, Failure>;
+pub type Reply = Result<Bytes, RequestError>;
 /// What a process has been shown of pods, by their UIDs. It is kept for the oracle.
 pub type Sights = BTreeMap<String, Sight>;
 
@@ -62,9 +62,9 @@ impl Server for Line {
 /// Something that the process can do next.
 #[derive(Clone, Debug)]
 pub enum Move {
-    Hear(Feed),
+    Hear(WatchSpec),
     /// Starts a watch that a kind needs now.
-    List(Feed),
+    List(WatchSpec),
     /// Starts all watches anew, because a pass has asked for that.
     Relist,
     TakeReply(usize),
@@ -82,11 +82,11 @@ pub struct Operator {
     replies: Vec<(Request, Reply)>,
     passes: BTreeMap<String, LocalBoxFuture<'static, Outcome>>,
     dirty: BTreeSet<String>,
-    backlogs: BTreeMap<Feed, Backlog>,
-    /// The kinds whose CRD is ours, with the feeds that each needs.
-    served: Vec<(&'static Kind, BTreeSet<Feed>)>,
-    /// The feeds that are needed and have not been listed yet.
-    unlisted: BTreeSet<Feed>,
+    backlogs: BTreeMap<WatchSpec, Backlog>,
+    /// The kinds whose CRD is ours, with the watches that each needs.
+    served: Vec<(&'static Kind, BTreeSet<WatchSpec>)>,
+    /// The watches that are needed and have not been listed yet.
+    unlisted: BTreeSet<WatchSpec>,
     must_relist: bool,
     sights: Sights,
     cache: Rc<Mutex<Cache>>,
@@ -115,19 +115,19 @@ impl Operator {
             clock: cluster.store.clock.clone(),
             wire: mpsc::channel(),
         };
-        operator.list(cluster, Feed::CRDS);
+        operator.list(cluster, WatchSpec::CRDS);
         // Jobs come first, so that nothing has been shown yet that listing them could count as forgotten.
-        let mut feeds = Vec::from_iter(operator.unlisted.clone());
-        feeds.sort_by_key(|feed| feed.topic != Topic::Jobs);
-        for feed in feeds {
-            operator.list(cluster, feed);
+        let mut watch_specs = Vec::from_iter(operator.unlisted.clone());
+        watch_specs.sort_by_key(|watch_spec| watch_spec.topic != Topic::Jobs);
+        for watch_spec in watch_specs {
+            operator.list(cluster, watch_spec);
         }
         operator
     }
 
     pub fn offer(&mut self, update: &Rc<Update>, sight: Option<Sight>) {
         for (_, backlog) in
-            self.backlogs.iter_mut().filter(|(feed, _)| selects(**feed, update.resource, &update.object))
+            self.backlogs.iter_mut().filter(|(watch_spec, _)| selects(**watch_spec, update.resource, &update.object))
         {
             backlog.push_back((update.clone(), sight));
         }
@@ -135,15 +135,15 @@ impl Operator {
 
     /// Whether some of these watches have not shown all that has happened.
     pub fn lags(&self, watches: Watches) -> bool {
-        self.backlogs.iter().any(|(feed, backlog)| class(*feed) == watches && !backlog.is_empty())
+        self.backlogs.iter().any(|(watch_spec, backlog)| class(*watch_spec) == watches && !backlog.is_empty())
     }
 
     /// Skips whatever these watches have not shown.
     pub fn relist(&mut self, cluster: &Cluster, watches: Watches) {
-        for feed in self.feeds(watches) {
+        for watch_spec in self.watch_specs(watches) {
             // A list of the CRDs can end other watches.
-            if self.backlogs.contains_key(&feed) {
-                self.list(cluster, feed);
+            if self.backlogs.contains_key(&watch_spec) {
+                self.list(cluster, watch_spec);
             }
         }
     }
@@ -157,25 +157,29 @@ impl Operator {
         }
     }
 
-    pub fn list(&mut self, cluster: &Cluster, feed: Feed) {
-        let is_new = self.unlisted.remove(&feed);
-        self.backlogs.insert(feed, VecDeque::new());
+    pub fn list(&mut self, cluster: &Cluster, watch_spec: WatchSpec) {
+        let is_new = self.unlisted.remove(&watch_spec);
+        self.backlogs.insert(watch_spec, VecDeque::new());
         let mut uids = HashSet::new();
-        for object in cluster.store.list(feed.resource).filter(|object| selects(feed, feed.resource, object)) {
-            self.cache.lock().apply(feed, Change::Listed(Encoded::Json(&render(feed, object)))).unwrap();
+        for object in
+            cluster.store.list(watch_spec.resource).filter(|object| selects(watch_spec, watch_spec.resource, object))
+        {
+            self.cache.lock().apply(watch_spec, Change::Listed(Encoded::Json(&render(watch_spec, object)))).unwrap();
             uids.insert(text(object, "uid").to_owned());
         }
-        self.apply(feed, Change::ListEnded { version: cluster.store.version, uids: &uids });
+        self.apply(watch_spec, Change::ListEnded { version: cluster.store.version, uids: &uids });
         for life in &cluster.lives {
-            if feed.resource == POD && feed.topic == Topic::Owned(life.label.0) {
+            if watch_spec.resource == POD && watch_spec.topic == Topic::Owned(life.label.0) {
                 self.see_listed(life);
-            } else if is_new && feed.resource.kind == life.job_kind {
+            } else if is_new && watch_spec.resource.kind == life.job_kind {
                 self.sights.entry(life.uid.clone()).and_modify(|sight| sight.forgotten = true);
             }
         }
         if is_new {
             let cache = self.cache.lock();
-            let needs_it = |kind| self.served.iter().any(|(served, feeds)| *served == kind && feeds.contains(&feed));
+            let needs_it = |kind| {
+                self.served.iter().any(|(served, watch_specs)| *served == kind && watch_specs.contains(&watch_spec))
+            };
             self.dirty.extend(cache.jobs().filter(|(_, job)| needs_it(job.kind)).map(|(id, _)| id.to_string()));
         }
     }
@@ -196,24 +200,26 @@ impl Operator {
 
     /// Whether it has been shown a pod and its job, and is not about to forget them.
     pub fn is_in_step_on(&self, life: &Life) -> bool {
-        let knows_the_crds = self.backlogs[&Feed::CRDS].is_empty() && self.unlisted.is_empty();
+        let knows_the_crds = self.backlogs[&WatchSpec::CRDS].is_empty() && self.unlisted.is_empty();
         knows_the_crds && self.knows(&life.job) && self.sights.contains_key(&life.uid)
     }
 
     pub fn catch_up(&mut self, watches: Watches) {
-        for feed in self.feeds(watches) {
-            while self.backlogs.get(&feed).is_some_and(|backlog| !backlog.is_empty()) {
-                self.hear(feed);
+        for watch_spec in self.watch_specs(watches) {
+            while self.backlogs.get(&watch_spec).is_some_and(|backlog| !backlog.is_empty()) {
+                self.hear(watch_spec);
             }
         }
     }
 
     pub fn moves(&self) -> Vec<Move> {
-        let audible =
-            self.backlogs.iter().filter(|(feed, it)| !it.is_empty() && !self.stalled.contains(&class(**feed)));
+        let audible = self
+            .backlogs
+            .iter()
+            .filter(|(watch_spec, it)| !it.is_empty() && !self.stalled.contains(&class(**watch_spec)));
         let due = self.alarms.iter().filter(|(_, at)| **at <= self.clock.millis()).map(|(job, _)| job);
         let waiting = self.dirty.iter().chain(due).filter(|job| !self.passes.contains_key(*job));
-        (audible.map(|(feed, _)| Move::Hear(*feed)))
+        (audible.map(|(watch_spec, _)| Move::Hear(*watch_spec)))
             .chain(self.unlisted.iter().copied().map(Move::List))
             .chain(self.must_relist.then_some(Move::Relist))
             .chain((0..self.replies.len()).map(Move::TakeReply))
@@ -226,11 +232,11 @@ impl Operator {
         !self.passes.is_empty()
     }
 
-    pub fn hear(&mut self, feed: Feed) {
-        let (update, sight) = self.backlogs.get_mut(&feed).and_then(VecDeque::pop_front).unwrap();
-        let json = render(feed, &update.object);
+    pub fn hear(&mut self, watch_spec: WatchSpec) {
+        let (update, sight) = self.backlogs.get_mut(&watch_spec).and_then(VecDeque::pop_front).unwrap();
+        let json = render(watch_spec, &update.object);
         let object = Encoded::Json(&json);
-        self.apply(feed, if update.deleted { Change::Deleted(object) } else { Change::Put(object) });
+        self.apply(watch_spec, if update.deleted { Change::Deleted(object) } else { Change::Put(object) });
         if let Some(sight) = sight.filter(|_| !update.unlabelled) {
             let too_early = update.deleted && !self.knows(owner_of(&update.object).unwrap());
             self.see(text(&update.object, "uid"), Sight { too_early, ..sight });
@@ -292,8 +298,8 @@ impl Operator {
         self.take_news();
     }
 
-    fn apply(&mut self, feed: Feed, change: Change<'_>) {
-        self.cache.lock().apply(feed, change).unwrap();
+    fn apply(&mut self, watch_spec: WatchSpec, change: Change<'_>) {
+        self.cache.lock().apply(watch_spec, change).unwrap();
         self.take_news();
     }
 
@@ -310,18 +316,19 @@ impl Operator {
     fn follow_crds(&mut self) {
         let mut cache = self.cache.lock();
         let ours = KINDS.iter().copied().filter(|kind| cache.crd_is_ours(&kind.resource.crd_name()) == Some(true));
-        self.served = ours.map(|kind| (kind, Feed::of_kind(kind, |name| cache.crd_is_ours(name).is_some()))).collect();
+        self.served =
+            ours.map(|kind| (kind, WatchSpec::of_kind(kind, |name| cache.crd_is_ours(name).is_some()))).collect();
         let needed: BTreeSet<_> =
-            self.served.iter().flat_map(|(_, feeds)| feeds).copied().chain([Feed::CRDS]).collect();
-        for (feed, _) in self.backlogs.extract_if(.., |feed, _| !needed.contains(feed)) {
-            cache.forget(feed);
+            self.served.iter().flat_map(|(_, watch_specs)| watch_specs).copied().chain([WatchSpec::CRDS]).collect();
+        for (watch_spec, _) in self.backlogs.extract_if(.., |watch_spec, _| !needed.contains(watch_spec)) {
+            cache.forget(watch_spec);
         }
-        self.unlisted = needed.into_iter().filter(|feed| !self.backlogs.contains_key(feed)).collect();
+        self.unlisted = needed.into_iter().filter(|watch_spec| !self.backlogs.contains_key(watch_spec)).collect();
     }
 
     fn has_listed_all_for(&self, job: &str) -> bool {
         let kind = self.cache.lock().job(job).map(|job| job.kind);
-        self.served.iter().any(|(served, feeds)| Some(*served) == kind && feeds.is_disjoint(&self.unlisted))
+        self.served.iter().any(|(served, watch_specs)| Some(*served) == kind && watch_specs.is_disjoint(&self.unlisted))
     }
 
     fn knows(&self, job: &str) -> bool {
@@ -333,29 +340,29 @@ impl Operator {
         *known = known.followed_by(sight);
     }
 
-    fn feeds(&self, watches: Watches) -> Vec<Feed> {
-        self.backlogs.keys().copied().filter(|feed| class(*feed) == watches).collect()
+    fn watch_specs(&self, watches: Watches) -> Vec<WatchSpec> {
+        self.backlogs.keys().copied().filter(|watch_spec| class(*watch_spec) == watches).collect()
     }
 }
 
-fn class(feed: Feed) -> Watches {
-    match feed.topic {
+fn class(watch_spec: WatchSpec) -> Watches {
+    match watch_spec.topic {
         Topic::Jobs => Watches::Jobs,
-        _ if feed.resource == POD => Watches::Pods,
+        _ if watch_spec.resource == POD => Watches::Pods,
         _ => Watches::Others,
     }
 }
 
-fn selects(feed: Feed, resource: &Resource, object: &Value) -> bool {
-    feed.resource == resource
-        && match feed.topic {
+fn selects(watch_spec: WatchSpec, resource: &Resource, object: &Value) -> bool {
+    watch_spec.resource == resource
+        && match watch_spec.topic {
             Topic::Owned(label) => object["metadata"]["labels"][label].is_string(),
             _ => true,
         }
 }
 
-fn render(feed: Feed, object: &Value) -> String {
-    let rendered = match feed.is_metadata_only() {
+fn render(watch_spec: WatchSpec, object: &Value) -> String {
+    let rendered = match watch_spec.is_metadata_only() {
         true => serde_json::to_string(&metadata_of(object)),
         false => serde_json::to_string(object),
     };

@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use anyhow::{Result, anyhow, bail};
 use serde_json::json;
-use trainyard::cluster::{Call, Failure, Verb};
+use trainyard::cluster::{Call, RequestError, Verb};
 use trainyard_api::common::JobStatus;
 use trainyard_engine::kinds::{KINDS, Settings};
 use trainyard_engine::resource::{COSCHEDULING_POD_GROUP, CRD, POD, VOLCANO_COMMAND, VOLCANO_POD_GROUP, VOLCANO_QUEUE};
@@ -121,10 +121,10 @@ impl World {
                 seed ^= shift(seed);
             }
             match choices.swap_remove(usize::try_from(seed >> 40)? % choices.len()) {
-                Move::Hear(feed) => self.leader.hear(feed),
-                Move::List(feed) => {
+                Move::Hear(watch_spec) => self.leader.hear(watch_spec),
+                Move::List(watch_spec) => {
                     self.journal.reach("kind listed again");
-                    self.leader.list(&self.cluster, feed);
+                    self.leader.list(&self.cluster, watch_spec);
                 }
                 Move::Relist => {
                     self.journal.note("a pass has asked for new lists");
@@ -191,7 +191,7 @@ impl World {
                 }
                 self.journal.note(format_args!("no reply to {}", describe(&request.call)));
                 self.journal.reach(if takes_effect { "reply lost" } else { "request lost" });
-                return Ok(Err(Failure::Unanswered("timed out".to_owned())));
+                return Ok(Err(RequestError::Unanswered("timed out".to_owned())));
             }
             Some((after, takes_effect)) => self.reply_to_lose = Some((after - 1, takes_effect)),
             None => {}
@@ -210,7 +210,7 @@ impl World {
         let refusal = reply.as_ref().err().map(|failure| format!(" => {failure}")).unwrap_or_default();
         self.journal.note(format_args!("{}{refusal}", describe(call)));
         self.writes_sent += u32::from(call.verb.writes());
-        if let Some(code) = reply.as_ref().err().and_then(Failure::code) {
+        if let Some(code) = reply.as_ref().err().and_then(RequestError::code) {
             self.journal.reach(format!("{} refused with {code}", call.verb.name()));
         }
         let mut job = self.jobs.iter_mut().find(|job| job.uid == request.job);

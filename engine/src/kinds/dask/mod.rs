@@ -13,7 +13,7 @@ use self::parts::DaskParts;
 use super::run_policy::Run;
 use super::{Input, Kind, container_restarts, gang};
 use crate::blueprint::{
-    Action, Blueprint, Charge, Cleanup, Codes, Count, Duty, Labels, Loss, Naming, Need, Quorum, Role, RoleId, Rule,
+    Action, Blueprint, Charge, Cleanup, Codes, Count, Labels, Loss, Naming, Need, Purpose, Quorum, Role, RoleId, Rule,
     Scope, StartAfter, Trigger,
 };
 use crate::resource::{Resource, SERVICE};
@@ -53,7 +53,7 @@ fn blueprint(input: &Input<'_>) -> Result<Blueprint, Problem> {
     let mut table = run.job_rules();
     let policy = spec.job.restart_policy();
     let policy = policy.as_ref().and_then(Lenient::valid).copied().unwrap_or(RestartPolicy::OnFailure);
-    table.extend(run.govern(RUNNER, &mut roles[RUNNER], policy));
+    table.extend(run.restart_rules(RUNNER, &mut roles[RUNNER], policy));
     table.push(Rule::new(Some(RUNNER), Trigger::Succeeded(Count::All), Action::Succeed, "RunnerSucceeded"));
     for host in [SCHEDULER, WORKER] {
         table.extend(keep_up(&run, host, &mut roles[host]));
@@ -78,7 +78,7 @@ fn blueprint(input: &Input<'_>) -> Result<Blueprint, Problem> {
         warnings: Vec::new(),
         parts: Box::new(parts),
     };
-    Ok(gang::enrol(blueprint, spec.run_policy.scheduling_policy.as_ref(), input))
+    Ok(gang::add_gang(blueprint, spec.run_policy.scheduling_policy.as_ref(), input))
 }
 
 fn roles(job: &str, spec: &DaskJobSpec, cleanup: Option<Cleanup>) -> [Role; 3] {
@@ -88,7 +88,7 @@ fn roles(job: &str, spec: &DaskJobSpec, cleanup: Option<Cleanup>) -> [Role; 3] {
         let selector = format!("{CLUSTER_LABEL}={job},{COMPONENT_LABEL}={}", component(id));
         Role { selector, ..Role::new(name, naming, replicas, template) }
     };
-    let host = |role| Role { duty: Duty::Host, cleanup: cleanup.unwrap_or(Cleanup::DeleteAll), ..role };
+    let host = |role| Role { purpose: Purpose::Host, cleanup: cleanup.unwrap_or(Cleanup::DeleteAll), ..role };
     let (scheduler, workers, runner) = (&spec.cluster.spec.scheduler, &spec.cluster.spec.worker, &spec.job);
     [
         host(Role {
@@ -116,7 +116,7 @@ fn keep_up(run: &Run<'_>, id: RoleId, role: &mut Role) -> Vec<Rule> {
     let replace = |trigger| Rule::new(Some(id), trigger, Action::Restart(Scope::Replica, Charge::Free), "ReplicaEnded");
     let mut rules = if run.recovers() {
         // Not Always: `Client.shutdown()` makes every worker exit 0, which would use up the backoff limit.
-        run.govern(id, role, RestartPolicy::OnFailure)
+        run.restart_rules(id, role, RestartPolicy::OnFailure)
     } else {
         role.pod_restart_policy = Some("Always");
         [Trigger::Failed(Codes::Any), Trigger::Lost(Loss::Deleted), Trigger::Lost(Loss::Evicted)].map(replace).into()

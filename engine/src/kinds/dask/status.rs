@@ -53,7 +53,7 @@ fn write(report: &Report<'_>) -> serde_json::Result<Value> {
 fn advance(stored: DaskJobStatus, report: &Report<'_>) -> DaskJobStatus {
     let status = report.status;
     let has_pod = |role: usize| {
-        report.census.get(role).is_some_and(|pods| pods.pending + pods.running + pods.unknown + pods.ended > 0)
+        report.pod_counts.get(role).is_some_and(|pods| pods.pending + pods.running + pods.unknown + pods.ended > 0)
     };
     let runner = status.replica_statuses.get(RUNNER_ROLE);
     let runner_started =
@@ -70,7 +70,7 @@ fn advance(stored: DaskJobStatus, report: &Report<'_>) -> DaskJobStatus {
     let job = report.blueprint.map(|blueprint| blueprint.job.name.as_str());
     let named = |name: Option<String>| name.filter(|name| !name.is_empty());
     let end_time = status.completion_time.clone();
-    let started_at = report.census.get(RUNNER).and_then(|pods| pods.first_start).map(Time);
+    let started_at = report.pod_counts.get(RUNNER).and_then(|pods| pods.first_start).map(Time);
     DaskJobStatus {
         job_status: stored.stage().max(Some(stage)).map(Into::into),
         cluster_name: named(stored.cluster_name).or(job.filter(|_| has_cluster).map(str::to_owned)),

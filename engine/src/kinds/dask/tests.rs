@@ -4,9 +4,9 @@ use serde_json::Value;
 use trainyard_api::common::{ConditionType, JobStatus, Phase};
 
 use super::*;
-use crate::Census;
+use crate::PodCounts;
 use crate::blueprint::{Addition, JobMeta};
-use crate::kinds::{Facts, Report, Settings};
+use crate::kinds::{ClusterInfo, Report, Settings};
 
 fn spec() -> Value {
     let pod = json!({"containers": [{"name": "dask", "image": "dask"}]});
@@ -16,8 +16,8 @@ fn spec() -> Value {
 
 fn build(spec: &Value, settings: &Settings) -> Blueprint {
     let job = JobMeta { name: "j".into(), namespace: "ns".into(), ..JobMeta::default() };
-    let (spec, facts) = (spec.to_string(), Facts::default());
-    blueprint(&Input { job: &job, spec: &spec, status: &Value::Null, settings, facts: &facts }).unwrap()
+    let (spec, cluster_info) = (spec.to_string(), ClusterInfo::default());
+    blueprint(&Input { job: &job, spec: &spec, status: &Value::Null, settings, cluster_info: &cluster_info }).unwrap()
 }
 
 fn at(second: i64) -> Timestamp {
@@ -27,8 +27,8 @@ fn at(second: i64) -> Timestamp {
 /// Writes a status where the first `pods` roles have a pod, and checks that writing it again later changes nothing.
 fn write(stored: &Value, status: &JobStatus, pods: usize, second: i64) -> Value {
     let blueprint = build(&spec(), &Settings::default());
-    let census = vec![Census { pending: 1, ..Census::default() }; pods];
-    let report = Report { status, stored, blueprint: Some(&blueprint), census: &census, now: at(second) };
+    let pod_counts = vec![PodCounts { pending: 1, ..PodCounts::default() }; pods];
+    let report = Report { status, stored, blueprint: Some(&blueprint), pod_counts: &pod_counts, now: at(second) };
     let written = (KIND.status.write)(&report).unwrap();
     assert_eq!((KIND.status.write)(&Report { stored: &written, now: at(second + 99), ..report }).unwrap(), written);
     assert_eq!(&KIND.read_status(&written).unwrap(), status);

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 use trainyard_api::common::SchedulingPolicy;
 
-use crate::blueprint::{Gang, Upkeep, Wiring};
+use crate::blueprint::{Gang, UpdatePolicy, Wiring};
 use crate::resource::{COSCHEDULING_POD_GROUP, Resource, VOLCANO_POD_GROUP};
 
 const VOLCANO: &str = "volcano";
@@ -78,8 +78,8 @@ impl PodGroupApi {
     }
 
     /// The fields of that spec that follow the job's. The queue is not one: Volcano's webhook may have chosen it.
-    pub(super) fn upkeep(self) -> Upkeep {
-        Upkeep::Owned(match self {
+    pub(super) fn update_policy(self) -> UpdatePolicy {
+        UpdatePolicy::Owned(match self {
             Self::Volcano => &["/spec/minMember", "/spec/minResources", "/spec/priorityClassName"],
             Self::Coscheduling => &["/spec/minMember", "/spec/minResources", "/spec/scheduleTimeoutSeconds"],
         })

@@ -13,9 +13,9 @@ pub use resources::Resources;
 use serde_json::{Value, json};
 use trainyard_api::common::{JobStatus, SchedulingPolicy};
 
-use super::{Facts, Input};
+use super::{ClusterInfo, Input};
 use crate::blueprint::{
-    Action, Blueprint, Charge, Companion, Dependence, Lifetime, Parts, Role, RoleId, Roster, Rule, Scope, Trigger,
+    Action, Blueprint, Charge, Companion, Dependence, Lifetime, Membership, Parts, Role, RoleId, Rule, Scope, Trigger,
     Wiring,
 };
 
@@ -23,21 +23,21 @@ use crate::blueprint::{
 const BROKEN_GANG_GRACE: Duration = Duration::from_mins(1);
 
 /// Puts a finished blueprint's pods in a gang, if the operator has a gang scheduler.
-pub fn enrol(mut blueprint: Blueprint, policy: Option<&SchedulingPolicy>, input: &Input<'_>) -> Blueprint {
+pub fn add_gang(mut blueprint: Blueprint, policy: Option<&SchedulingPolicy>, input: &Input<'_>) -> Blueprint {
     let Some(flag) = input.settings.gang_scheduler.as_deref().filter(|flag| !flag.is_empty()) else { return blueprint };
     let (api, scheduler) = PodGroupApi::choose(flag);
-    if !input.facts.pod_group_apis.contains(api.resource()) {
+    if !input.cluster_info.pod_group_apis.contains(api.resource()) {
         blueprint.obstacle.get_or_insert_with(|| missing_api(api, flag));
         return blueprint;
     }
-    let group = pod_group(api, &blueprint, policy.unwrap_or(&SchedulingPolicy::default()), input.facts);
+    let group = pod_group(api, &blueprint, policy.unwrap_or(&SchedulingPolicy::default()), input.cluster_info);
     blueprint.gang = Some(api.gang(group.name.clone()));
     blueprint.rules.push(broke_rule());
     // A pod of an earlier attempt would count towards the new attempt's minimum.
     blueprint.policy.fenced = true;
     blueprint.warnings.extend(blueprint.roles.iter().filter_map(|role| other_scheduler(role, scheduler)));
     let tasks = blueprint.roles.iter().map(|role| role.name.to_lowercase()).collect();
-    let parts = Enrolled {
+    let parts = WithGang {
         inner: blueprint.parts,
         api,
         scheduler: scheduler.to_owned(),
@@ -55,8 +55,8 @@ pub fn broke_rule() -> Rule {
 }
 
 /// Roles in the order in which a scheduler takes their pods: by descending priority, and otherwise as given.
-pub fn by_priority<'a>(roles: &'a [Role], facts: &Facts) -> Vec<(RoleId, &'a Role)> {
-    let priority = |role: &Role| facts.priorities.get(role.template.spec_field("priorityClassName")?.as_str()?);
+pub fn by_priority<'a>(roles: &'a [Role], cluster_info: &ClusterInfo) -> Vec<(RoleId, &'a Role)> {
+    let priority = |role: &Role| cluster_info.priorities.get(role.template.spec_field("priorityClassName")?.as_str()?);
     let mut roles: Vec<_> = roles.iter().enumerate().collect();
     roles.sort_by_key(|(_, role)| Reverse(priority(role).copied().unwrap_or(0)));
     roles
@@ -73,7 +73,7 @@ pub fn members(roles: &[Role]) -> Vec<Member> {
 
 /// Takes the replicas that have ended out of a PodGroup's minimums. Their pods may be deleted and are not replaced, so
 /// the scheduler would otherwise wait for them before it places any other pod.
-pub fn without_ended(mut group: Companion, members: &[Member], roster: &Roster<'_>) -> Companion {
+pub fn without_ended(mut group: Companion, members: &[Member], membership: &Membership<'_>) -> Companion {
     let lower = |minimum: Option<&mut Value>, ended: u32, floor: u64| {
         if let Some(minimum) = minimum {
             let stated = minimum.as_u64().unwrap_or(0);
@@ -81,18 +81,23 @@ pub fn without_ended(mut group: Companion, members: &[Member], roster: &Roster<'
         }
     };
     for (role, name) in members {
-        let ended = roster.ended.get(*role).copied().unwrap_or(0);
+        let ended = membership.ended.get(*role).copied().unwrap_or(0);
         lower(group.body.pointer_mut("/spec/minMember"), ended, 1);
         lower(group.body.pointer_mut("/spec/minTaskMember").and_then(|tasks| tasks.get_mut(name)), ended, 0);
     }
     group
 }
 
-fn pod_group(api: PodGroupApi, blueprint: &Blueprint, policy: &SchedulingPolicy, facts: &Facts) -> Companion {
+fn pod_group(
+    api: PodGroupApi,
+    blueprint: &Blueprint,
+    policy: &SchedulingPolicy,
+    cluster_info: &ClusterInfo,
+) -> Companion {
     let wanted = policy.min_available.and_then(|count| u32::try_from(count).ok()).unwrap_or(u32::MAX);
     let (mut members, mut requests) = (0, Resources::default());
     // A held-back pod is made only once the gang runs, so the gang cannot wait for it.
-    for (_, role) in by_priority(&blueprint.roles, facts).into_iter().filter(|(_, role)| !role.is_held_back()) {
+    for (_, role) in by_priority(&blueprint.roles, cluster_info).into_iter().filter(|(_, role)| !role.is_held_back()) {
         let taken = role.replicas.min(wanted - members);
         requests.add(&Resources::requests(&role.template), taken);
         members += taken;
@@ -109,7 +114,7 @@ fn pod_group(api: PodGroupApi, blueprint: &Blueprint, policy: &SchedulingPolicy,
             "spec": api.spec(members, &resources, policy),
         }),
         lifetime: Lifetime::Run,
-        upkeep: api.upkeep(),
+        update_policy: api.update_policy(),
     }
 }
 
@@ -134,7 +139,7 @@ fn other_scheduler(role: &Role, scheduler: &str) -> Option<(&'static str, String
 }
 
 /// A kind's parts, and the gang's on top.
-struct Enrolled {
+struct WithGang {
     inner: Box<dyn Parts>,
     api: PodGroupApi,
     scheduler: String,
@@ -144,7 +149,7 @@ struct Enrolled {
     members: Vec<Member>,
 }
 
-impl Parts for Enrolled {
+impl Parts for WithGang {
     fn wiring(&self, role: RoleId, index: u32, status: &JobStatus) -> Wiring {
         let mut wiring = self.inner.wiring(role, index, status);
         self.api.link(&mut wiring, &self.group.name, self.tasks.get(role).map_or("", String::as_str));
@@ -156,9 +161,9 @@ impl Parts for Enrolled {
         self.inner.service(role, index)
     }
 
-    fn companions(&self, roster: &Roster<'_>) -> Vec<Companion> {
-        let mut companions = self.inner.companions(roster);
-        companions.insert(0, without_ended(self.group.clone(), &self.members, roster));
+    fn companions(&self, membership: &Membership<'_>) -> Vec<Companion> {
+        let mut companions = self.inner.companions(membership);
+        companions.insert(0, without_ended(self.group.clone(), &self.members, membership));
         companions
     }
 

@@ -3,14 +3,20 @@ use crate::blueprint::{JobMeta, Need};
 use crate::kinds::{Settings, dask};
 use crate::resource::POD_GROUPS;
 
-/// Enrols a job whose roles each give their replicas, their PriorityClass, their CPUs and whether they are held back.
-fn enrolled(flag: &str, policy: &Value, roles: &[(u32, &str, &str, bool)]) -> Blueprint {
+/// Adds a gang to a job whose roles each give their replicas, their PriorityClass, their CPUs and whether they are held back.
+fn with_gang(flag: &str, policy: &Value, roles: &[(u32, &str, &str, bool)]) -> Blueprint {
     let pod = json!({"spec": {}});
     let spec = json!({"job": pod, "cluster": {"spec": {"scheduler": {"spec": {}, "service": {}}, "worker": pod}}});
     let (job, spec) = (JobMeta { name: "j".into(), ..JobMeta::default() }, spec.to_string());
     let priorities = [("high".to_owned(), 10), ("low".to_owned(), -10)].into();
-    let facts = Facts { pod_group_apis: POD_GROUPS.into(), priorities, ..Facts::default() };
-    let input = Input { job: &job, spec: &spec, status: &Value::Null, settings: &Settings::default(), facts: &facts };
+    let cluster_info = ClusterInfo { pod_group_apis: POD_GROUPS.into(), priorities, ..ClusterInfo::default() };
+    let input = Input {
+        job: &job,
+        spec: &spec,
+        status: &Value::Null,
+        settings: &Settings::default(),
+        cluster_info: &cluster_info,
+    };
     let mut blueprint = (dask::KIND.blueprint)(&input).unwrap();
     for (role, &(replicas, class, cpu, held_back)) in blueprint.roles.iter_mut().zip(roles) {
         let spec = json!({"priorityClassName": class, "containers": [{"resources": {"requests": {"cpu": cpu}}}]});
@@ -19,11 +25,11 @@ fn enrolled(flag: &str, policy: &Value, roles: &[(u32, &str, &str, bool)]) -> Bl
         role.start_after.needs = held_back.then_some(Need { role: 0, ready: 1 }).into_iter().collect();
     }
     let settings = Settings { gang_scheduler: Some(flag.into()), ..Settings::default() };
-    enrol(blueprint, Some(&serde_json::from_value(policy.clone()).unwrap()), &Input { settings: &settings, ..input })
+    add_gang(blueprint, Some(&serde_json::from_value(policy.clone()).unwrap()), &Input { settings: &settings, ..input })
 }
 
 fn spec(flag: &str, policy: &Value, roles: &[(u32, &str, &str, bool)]) -> Value {
-    enrolled(flag, policy, roles).parts.companions(&Roster::default())[0].body["spec"].clone()
+    with_gang(flag, policy, roles).parts.companions(&Membership::default())[0].body["spec"].clone()
 }
 
 #[test]
@@ -64,6 +70,6 @@ fn each_api_gets_its_own_settings_and_its_least_size() {
 
 #[test]
 fn an_empty_flag_means_no_gang() {
-    let blueprint = enrolled("", &json!({}), &[]);
+    let blueprint = with_gang("", &json!({}), &[]);
     assert_eq!((blueprint.gang, blueprint.obstacle), (None, None));
 }

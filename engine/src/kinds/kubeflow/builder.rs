@@ -10,10 +10,10 @@ use trainyard_api::common::{
 use trainyard_api::kubeflow::{KubeflowSpec, Profile, ReplicaSpecs, labels};
 
 use super::Framework;
-use super::layout::{Group, Layout, Replica};
+use super::layout::{Layout, Replica, RoleLayout};
 use crate::blueprint::{
-    Action, Addition, Blueprint, Cleanup, Codes, Companion, Containers, Count, Dependence, Labels, Naming, Parts,
-    Quorum, Role, RoleId, Roster, Rule, Trigger, Wiring, selector,
+    Action, Addition, Blueprint, Cleanup, Codes, Companion, Containers, Count, Dependence, Labels, Membership, Naming,
+    Parts, Quorum, Role, RoleId, Rule, Trigger, Wiring, selector,
 };
 use crate::kinds::run_policy::Run;
 use crate::kinds::{Input, Settings, container_restarts, gang};
@@ -93,7 +93,7 @@ pub fn blueprint<F: Framework>(input: &Input<'_>) -> Result<Blueprint, Problem> 
         warnings: draft.warnings,
         parts: Box::new(JobParts { framework, layout: draft.layout, labels }),
     };
-    Ok(gang::enrol(blueprint, run_policy.scheduling_policy.as_ref(), input))
+    Ok(gang::add_gang(blueprint, run_policy.scheduling_policy.as_ref(), input))
 }
 
 /// The roles in the profile's order, and then any others.
@@ -102,7 +102,7 @@ fn roles(
     job: &str,
     job_labels: &Labels,
     specs: ReplicaSpecs,
-) -> (Vec<Group>, Vec<Role>, Vec<RestartPolicy>) {
+) -> (Vec<RoleLayout>, Vec<Role>, Vec<RestartPolicy>) {
     let name = |key: String| profile.role(&key).map_or(key, |role| role.name.to_owned());
     let mut specs: Vec<(String, ReplicaSpec)> = specs.into_iter().map(|(key, spec)| (name(key), spec)).collect();
     specs.sort_by_key(|(name, _)| profile.roles.iter().position(|role| role.name == name).unwrap_or(usize::MAX));
@@ -130,7 +130,7 @@ fn roles(
             ..Role::new(&name, naming.clone(), replicas, spec.template)
         };
         let policy = spec.restart_policy.as_ref().and_then(Lenient::valid).copied().unwrap_or(profile.restart_policy);
-        (Group { id, role: name, label, naming, replicas, port, declared_ports }, role, policy)
+        (RoleLayout { id, role: name, label, naming, replicas, port, declared_ports }, role, policy)
     });
     each.collect()
 }
@@ -146,7 +146,7 @@ fn rule_table(draft: &mut Draft<'_>, run: &Run<'_>, policies: &[RestartPolicy]) 
     let mut rules = run.job_rules();
     rules.push(Rule::new(draft.layout.leader, Trigger::Succeeded(draft.success), Action::Succeed, "Completed"));
     for (id, (role, &policy)) in draft.roles.iter_mut().zip(policies).enumerate() {
-        let mut rows = run.govern(id, role, policy);
+        let mut rows = run.restart_rules(id, role, policy);
         if expendable.contains(&id) {
             // Without these rows a failed replica is left as it is, and a lost one is replaced, free.
             rows.retain(|row| {
@@ -214,8 +214,8 @@ impl<F: Framework> Parts for JobParts<F> {
         })
     }
 
-    fn companions(&self, roster: &Roster<'_>) -> Vec<Companion> {
-        self.framework.companions(&self.layout, roster)
+    fn companions(&self, membership: &Membership<'_>) -> Vec<Companion> {
+        self.framework.companions(&self.layout, membership)
     }
 
     fn dependence(&self, role: RoleId, companion: &Companion) -> Dependence {

@@ -14,13 +14,13 @@ pub struct Layout {
     pub job: String,
     pub namespace: String,
     /// In the order of the blueprint's roles.
-    pub groups: Vec<Group>,
+    pub groups: Vec<RoleLayout>,
     /// The role whose success is the job's.
     pub leader: Option<RoleId>,
 }
 
 /// The replicas of one role.
-pub struct Group {
+pub struct RoleLayout {
     pub id: RoleId,
     /// The role's name in the status.
     pub role: String,
@@ -37,29 +37,29 @@ pub struct Group {
 /// One replica.
 #[derive(Clone, Copy)]
 pub struct Replica<'a> {
-    pub group: &'a Group,
+    pub group: &'a RoleLayout,
     pub index: u32,
 }
 
 impl Layout {
     /// The Chief or Master leads if there is one, and else the workers do.
-    pub fn new(job: &str, namespace: &str, groups: Vec<Group>) -> Self {
+    pub fn new(job: &str, namespace: &str, groups: Vec<RoleLayout>) -> Self {
         let mut layout = Self { job: job.to_owned(), namespace: namespace.to_owned(), groups, leader: None };
         let leader = layout.staffed(CHIEF).or(layout.staffed(MASTER)).or(layout.group(WORKER));
         layout.leader = leader.map(|group| group.id);
         layout
     }
 
-    pub fn group(&self, role: &str) -> Option<&Group> {
+    pub fn group(&self, role: &str) -> Option<&RoleLayout> {
         self.groups.iter().find(|group| group.role == role)
     }
 
     /// The role of this name, if it has replicas.
-    pub fn staffed(&self, role: &str) -> Option<&Group> {
+    pub fn staffed(&self, role: &str) -> Option<&RoleLayout> {
         self.group(role).filter(|group| group.replicas > 0)
     }
 
-    pub fn leader(&self) -> Option<&Group> {
+    pub fn leader(&self) -> Option<&RoleLayout> {
         self.groups.get(self.leader?)
     }
 
@@ -79,7 +79,7 @@ impl Layout {
     }
 }
 
-impl Group {
+impl RoleLayout {
     /// The name of one replica's pod and Service.
     pub fn host(&self, index: u32) -> String {
         self.naming.name(index)

@@ -18,7 +18,7 @@ pub use pytorch_init::containers as pytorch_init_containers;
 use trainyard_api::kubeflow::{KubeflowSpec, labels};
 
 use super::{Kind, StatusFormat};
-use crate::blueprint::{Companion, Dependence, RoleId, Roster, Wiring};
+use crate::blueprint::{Companion, Dependence, Membership, RoleId, Wiring};
 use crate::resource::{Resource, SERVICE};
 
 const API_VERSION: &str = "kubeflow.org/v1";
@@ -54,7 +54,7 @@ trait Framework: Send + Sync + Sized + 'static {
     fn wire(&self, layout: &Layout, replica: Replica<'_>, wiring: &mut Wiring);
 
     /// The job's objects beside pods and Services.
-    fn companions(&self, _layout: &Layout, _roster: &Roster<'_>) -> Vec<Companion> {
+    fn companions(&self, _layout: &Layout, _membership: &Membership<'_>) -> Vec<Companion> {
         Vec::new()
     }
 

@@ -5,10 +5,11 @@ use trainyard_api::common::{Lenient, PodTemplate, Problem};
 use trainyard_api::kubeflow::roles::{LAUNCHER, WORKER};
 use trainyard_api::kubeflow::{KubeflowSpec, MPIJobSpec};
 
-use super::layout::{Group, text};
+use super::layout::{RoleLayout, text};
 use super::{API_VERSION, Draft, Framework, Layout, Replica};
 use crate::blueprint::{
-    Addition, Companion, Containers, Dependence, Duty, Lifetime, LivePod, Need, RoleId, Roster, Upkeep, Wiring,
+    Addition, Companion, Containers, Dependence, Lifetime, LivePod, Membership, Need, Purpose, RoleId, UpdatePolicy,
+    Wiring,
 };
 use crate::kinds::run_policy;
 use crate::resource::{CONFIG_MAP, ROLE, ROLE_BINDING, Resource, SERVICE_ACCOUNT};
@@ -60,7 +61,7 @@ impl Framework for Mpi {
         if let Some(workers) = draft.role_mut(WORKER) {
             mpi.choose_containers(&workers.template, spec.main_container.as_deref());
             workers.main_container = Some(mpi.target.clone());
-            workers.duty = Duty::Host;
+            workers.purpose = Purpose::Host;
         }
         let workers = draft.layout.staffed(WORKER);
         // Each worker has a line in the hostfile and one in the discovery script.
@@ -94,17 +95,17 @@ impl Framework for Mpi {
         }
     }
 
-    fn companions(&self, layout: &Layout, roster: &Roster<'_>) -> Vec<Companion> {
-        let companion = |resource, name: &str, mut body: Value, upkeep| {
+    fn companions(&self, layout: &Layout, membership: &Membership<'_>) -> Vec<Companion> {
+        let companion = |resource, name: &str, mut body: Value, update_policy| {
             body["metadata"] = json!({ "labels": { "app": layout.job } });
-            Companion { resource, name: name.to_owned(), body, lifetime: Lifetime::Job, upkeep }
+            Companion { resource, name: name.to_owned(), body, lifetime: Lifetime::Job, update_policy }
         };
         let worker_role = layout.group(WORKER).map(|workers| workers.id);
-        let workers: Vec<_> = roster.pods.iter().filter(|pod| Some(pod.role) == worker_role).collect();
+        let workers: Vec<_> = membership.pods.iter().filter(|pod| Some(pod.role) == worker_role).collect();
         let launcher = launcher_name(layout);
-        let (account, account_upkeep) = match &self.account {
-            Some(named) => (named, Upkeep::IfMissing),
-            None => (&launcher, Upkeep::Owned(&[])),
+        let (account, account_update_policy) = match &self.account {
+            Some(named) => (named, UpdatePolicy::IfMissing),
+            None => (&launcher, UpdatePolicy::Owned(&[])),
         };
         let files = json!({ "data": self.files(layout, &workers) });
         let binding = json!({
@@ -112,10 +113,15 @@ impl Framework for Mpi {
             "subjects": [{ "kind": SERVICE_ACCOUNT.kind, "name": account, "namespace": layout.namespace }],
         });
         vec![
-            companion(SERVICE_ACCOUNT, account, json!({}), account_upkeep),
-            companion(CONFIG_MAP, &config_name(layout), files, Upkeep::Owned(&["/data"])),
-            companion(ROLE, &launcher, json!({ "rules": rights(roster, &workers) }), Upkeep::Owned(&["/rules"])),
-            companion(ROLE_BINDING, &launcher, binding, Upkeep::Owned(&["/subjects"])),
+            companion(SERVICE_ACCOUNT, account, json!({}), account_update_policy),
+            companion(CONFIG_MAP, &config_name(layout), files, UpdatePolicy::Owned(&["/data"])),
+            companion(
+                ROLE,
+                &launcher,
+                json!({ "rules": rights(membership, &workers) }),
+                UpdatePolicy::Owned(&["/rules"]),
+            ),
+            companion(ROLE_BINDING, &launcher, binding, UpdatePolicy::Owned(&["/subjects"])),
         ]
     }
 
@@ -192,7 +198,7 @@ impl Mpi {
     fn files(&self, layout: &Layout, workers: &[&LivePod<'_>]) -> Value {
         let slots = self.slots;
         let launcher = self.launcher_has_gpus.then(|| launcher_name(layout));
-        let hosts = launcher.clone().into_iter().chain(layout.group(WORKER).into_iter().flat_map(Group::hosts));
+        let hosts = launcher.clone().into_iter().chain(layout.group(WORKER).into_iter().flat_map(RoleLayout::hosts));
         let hostfile: Vec<_> = hosts.map(|host| format!("{host} slots={slots}\n")).collect();
 
         let mut running: Vec<_> = workers.iter().filter(|pod| pod.running).map(|pod| pod.name).collect();
@@ -215,11 +221,11 @@ impl Mpi {
 }
 
 /// What the launcher may do while the job has live pods.
-fn rights(roster: &Roster<'_>, workers: &[&LivePod<'_>]) -> Vec<Value> {
+fn rights(membership: &Membership<'_>, workers: &[&LivePod<'_>]) -> Vec<Value> {
     let read = json!({ "apiGroups": [""], "resources": ["pods"], "verbs": ["get", "list", "watch"] });
     let names: Vec<_> = workers.iter().map(|pod| pod.name).collect();
     let exec = json!({ "apiGroups": [""], "resources": ["pods/exec"], "verbs": ["create"], "resourceNames": names });
-    match (roster.pods.is_empty(), workers.is_empty()) {
+    match (membership.pods.is_empty(), workers.is_empty()) {
         (true, _) => Vec::new(),
         // A rule that names no pod would hold for every pod.
         (false, true) => vec![read],

@@ -4,9 +4,9 @@ use serde_json::{Value, json};
 use trainyard_api::kubeflow::roles::{MASTER, WORKER};
 use trainyard_api::kubeflow::{ElasticPolicy, PyTorchJobSpec};
 
-use super::layout::Group;
+use super::layout::RoleLayout;
 use super::{API_VERSION, Draft, Framework, Layout, Replica, pytorch_init};
-use crate::blueprint::{Companion, Containers, Count, Dependence, Lifetime, RoleId, Roster, Upkeep, Wiring};
+use crate::blueprint::{Companion, Containers, Count, Dependence, Lifetime, Membership, RoleId, UpdatePolicy, Wiring};
 use crate::resource::{AUTOSCALER, Resource, SERVICE};
 
 const ALL: &Containers = &Containers::Regular;
@@ -71,7 +71,7 @@ impl Framework for PyTorch {
         }
     }
 
-    fn companions(&self, layout: &Layout, _: &Roster<'_>) -> Vec<Companion> {
+    fn companions(&self, layout: &Layout, _: &Membership<'_>) -> Vec<Companion> {
         let scaled = self.elastic.as_ref().filter(|policy| !policy.metrics.is_empty());
         let Some((policy, workers)) = scaled.zip(layout.group(WORKER)) else { return Vec::new() };
         let (min, max) = policy.bounds(workers.replicas);
@@ -83,7 +83,7 @@ impl Framework for PyTorch {
             name: layout.job.clone(),
             body: json!({ "spec": spec }),
             lifetime: Lifetime::Run,
-            upkeep: Upkeep::Owned(&["/spec/minReplicas", "/spec/maxReplicas", "/spec/metrics"]),
+            update_policy: UpdatePolicy::Owned(&["/spec/minReplicas", "/spec/maxReplicas", "/spec/metrics"]),
         }]
     }
 
@@ -92,7 +92,7 @@ impl Framework for PyTorch {
     }
 }
 
-fn wire_rendezvous(policy: &ElasticPolicy, workers: &Group, wiring: &mut Wiring) {
+fn wire_rendezvous(policy: &ElasticPolicy, workers: &RoleLayout, wiring: &mut Wiring) {
     let host = policy.rdzv_host.clone().unwrap_or_else(|| workers.host(0));
     let (min, max) = policy.bounds(workers.replicas);
     wiring.env(ALL, "PET_RDZV_ENDPOINT", format_args!("{host}:{}", policy.rdzv_port.unwrap_or(workers.port)));

@@ -6,9 +6,9 @@ use serde::Serialize;
 use trainyard_api::kubeflow::roles::{CHIEF, EVALUATOR, MASTER, PS, WORKER};
 use trainyard_api::kubeflow::{KubeflowSpec, SuccessPolicy, TFJobSpec};
 
-use super::layout::Group;
+use super::layout::RoleLayout;
 use super::{API_VERSION, Draft, Framework, Layout, Replica};
-use crate::blueprint::{Containers, Count, Duty, Wiring};
+use crate::blueprint::{Containers, Count, Purpose, Wiring};
 use crate::resource::Resource;
 
 /// More than what `TF_CONFIG` holds beside its lists of addresses.
@@ -36,7 +36,7 @@ impl Framework for TensorFlow {
         let workers_serve = leader.as_deref() != Some(WORKER) && draft.layout.staffed(PS).is_some();
         for (id, role) in draft.roles.iter_mut().enumerate() {
             if leader.is_some() && (role.name == PS || (role.name == WORKER && workers_serve)) {
-                role.duty = Duty::Serve;
+                role.purpose = Purpose::Serve;
             }
             if !is_known(&role.name) || (role.name == WORKER && dynamic) {
                 draft.expendable.insert(id);
@@ -77,7 +77,7 @@ impl Framework for TensorFlow {
 
 impl TensorFlow {
     /// The roles whose every address a `TF_CONFIG` may hold.
-    fn listed<'a>(&self, layout: &'a Layout) -> impl Iterator<Item = &'a Group> {
+    fn listed<'a>(&self, layout: &'a Layout) -> impl Iterator<Item = &'a RoleLayout> {
         layout.groups.iter().filter(|group| match group.role.as_str() {
             WORKER => !self.dynamic,
             // With a chief in the list, even an empty one, worker 0 would not stand in for it.
@@ -96,17 +96,17 @@ impl TensorFlow {
         }
     }
 
-    fn address(&self, group: &Group, index: u32) -> String {
+    fn address(&self, group: &RoleLayout, index: u32) -> String {
         format!("{}{}:{}", group.host(index), self.domain, group.port)
     }
 
-    fn addresses(&self, group: &Group) -> Vec<String> {
+    fn addresses(&self, group: &RoleLayout) -> Vec<String> {
         (0..group.replicas).map(|index| self.address(group, index)).collect()
     }
 
     /// A close upper bound on the length of `TF_CONFIG`.
     fn config_bytes(&self, layout: &Layout) -> usize {
-        let list = |group: &Group| {
+        let list = |group: &RoleLayout| {
             let around_host = self.address(group, 0).len() - group.host(0).len() + r#""","#.len();
             group.label.len() + r#""":[],"#.len() + group.hosts_len(around_host)
         };

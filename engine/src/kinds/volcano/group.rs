@@ -6,10 +6,10 @@ use serde_json::{Value, json};
 use trainyard_api::common::{PodTemplate, Quantity};
 use trainyard_api::volcano::{JobSpec, Task};
 
-use super::plugins::Job;
+use super::plugins::JobView;
 use super::pod::{PARTITION, TASK};
-use crate::blueprint::{Companion, Lifetime, Role, Upkeep};
-use crate::kinds::Facts;
+use crate::blueprint::{Companion, Lifetime, Role, UpdatePolicy};
+use crate::kinds::ClusterInfo;
 use crate::kinds::gang::{Resources, by_priority};
 use crate::resource::VOLCANO_POD_GROUP;
 
@@ -23,7 +23,7 @@ const KEPT_CURRENT: &[&str] = &[
 ];
 
 /// The job's PodGroup.
-pub fn pod_group(job: Job<'_>, roles: &[Role], facts: &Facts) -> Companion {
+pub fn pod_group(job: JobView<'_>, roles: &[Role], cluster_info: &ClusterInfo) -> Companion {
     // A pod that waits for another task is made only once the gang runs, so the gang cannot wait for it.
     let members = || job.spec.tasks.iter().zip(roles).filter(|(_, role)| !role.is_held_back()).map(|(task, _)| task);
     let minimums: BTreeMap<_, _> = members().map(|task| (&task.name, task.min_available())).collect();
@@ -36,7 +36,7 @@ pub fn pod_group(job: Job<'_>, roles: &[Role], facts: &Facts) -> Companion {
     let spec = without_nulls(json!({
         "minMember": wanted.min(sum(members().map(|task| task.replicas))),
         "minTaskMember": minimums,
-        "minResources": min_resources(job.spec, roles, facts),
+        "minResources": min_resources(job.spec, roles, cluster_info),
         "queue": job.spec.queue(),
         "priorityClassName": job.spec.priority_class_name,
         "networkTopology": job.spec.network_topology,
@@ -47,18 +47,18 @@ pub fn pod_group(job: Job<'_>, roles: &[Role], facts: &Facts) -> Companion {
         name: format!("{}-{}", job.meta.name, job.meta.uid),
         body: json!({ "metadata": { "labels": job.meta.labels, "annotations": job.meta.annotations }, "spec": spec }),
         lifetime: Lifetime::Run,
-        upkeep: Upkeep::Owned(KEPT_CURRENT),
+        update_policy: UpdatePolicy::Owned(KEPT_CURRENT),
     }
 }
 
 /// Why the Queue does not take the job. Once a job is in, closing its Queue does not hinder it.
-pub fn queue_obstacle(name: &str, facts: &Facts, admitted: bool) -> Option<String> {
-    let Some(queue) = facts.queues.get(name) else {
+pub fn queue_obstacle(name: &str, cluster_info: &ClusterInfo, admitted: bool) -> Option<String> {
+    let Some(queue) = cluster_info.queues.get(name) else {
         return Some(format!("Queue {name} does not exist: create it"));
     };
     if admitted {
         None
-    } else if name == "root" || facts.queues.values().any(|other| other.parent == name) {
+    } else if name == "root" || cluster_info.queues.values().any(|other| other.parent == name) {
         Some(format!("Queue {name} is a parent of other Queues and takes no jobs: submit the job to one of those"))
     } else {
         (queue.state != "Open").then(|| format!("Queue {name} is not Open: open it"))
@@ -78,8 +78,9 @@ fn sub_group(task: &Task, role: &Role) -> Option<Value> {
 }
 
 /// What `minAvailable` pods need, held-back ones included: the Queue must have room for the job to finish.
-fn min_resources(spec: &JobSpec, roles: &[Role], facts: &Facts) -> Resources {
-    let tasks: Vec<&Task> = by_priority(roles, facts).into_iter().filter_map(|(id, _)| spec.tasks.get(id)).collect();
+fn min_resources(spec: &JobSpec, roles: &[Role], cluster_info: &ClusterInfo) -> Resources {
+    let tasks: Vec<&Task> =
+        by_priority(roles, cluster_info).into_iter().filter_map(|(id, _)| spec.tasks.get(id)).collect();
     let minimums_first = spec.min_available() >= spec.task_minimums();
     let guaranteed = |task: &Task| if minimums_first { task.min_available() } else { 0 };
     let mut spare = spec.min_available().saturating_sub(sum(tasks.iter().map(|task| guaranteed(task))));

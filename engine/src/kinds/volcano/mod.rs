@@ -16,13 +16,13 @@ use trainyard_api::common::{JobStatus, MAX_REPLICAS, Problem, RestartPolicy, Run
 use trainyard_api::volcano::plugins::{Plugins, SvcOptions};
 use trainyard_api::volcano::{self as api, Hosts, JobSpec, Task};
 
-use self::plugins::Job;
+use self::plugins::JobView;
 use super::gang::{self, PodGroupApi};
 use super::run_policy::Run;
 use super::{Input, Kind, container_restarts};
 use crate::blueprint::{
-    Blueprint, Cleanup, Companion, JobMeta, Labels, Naming, Need, Parts, Policy, Quorum, Role, RoleId, Roster, Rule,
-    StartAfter, Wiring, selector,
+    Blueprint, Cleanup, Companion, JobMeta, Labels, Membership, Naming, Need, Parts, Policy, Quorum, Role, RoleId,
+    Rule, StartAfter, Wiring, selector,
 };
 use crate::resource::{CONFIG_MAP, NETWORK_POLICY, Resource, SERVICE, VOLCANO_COMMAND, VOLCANO_POD_GROUP};
 
@@ -61,7 +61,7 @@ fn blueprint(input: &Input<'_>) -> Result<Blueprint, Problem> {
     spec.name_tasks();
     let (meta, stored) = (input.job, status::decode(input.status));
     let svc_options = SvcOptions::parse(&spec.plugins);
-    let job = Job { meta, spec: &spec, svc_options: &svc_options };
+    let job = JobView { meta, spec: &spec, svc_options: &svc_options };
     let no_run_policy = RunPolicy::default();
     let run = Run::new(spec.run_policy.as_ref().unwrap_or(&no_run_policy), meta, None);
 
@@ -75,9 +75,9 @@ fn blueprint(input: &Input<'_>) -> Result<Blueprint, Problem> {
     }
     let has_valid_shape = problems.iter().all(|problem| problem.severity != Severity::Shape);
 
-    let has_volcano = input.facts.pod_group_apis.contains(VOLCANO_POD_GROUP);
-    let group = has_volcano.then(|| group::pod_group(job, &roles, input.facts));
-    let obstacle = group::queue_obstacle(spec.queue(), input.facts, status::has_had_pods(&stored));
+    let has_volcano = input.cluster_info.pod_group_apis.contains(VOLCANO_POD_GROUP);
+    let group = has_volcano.then(|| group::pod_group(job, &roles, input.cluster_info));
+    let obstacle = group::queue_obstacle(spec.queue(), input.cluster_info, status::has_had_pods(&stored));
     let plugins = Plugins::parse(&spec.plugins);
     let gang_members = gang::members(&roles);
 
@@ -94,7 +94,7 @@ fn blueprint(input: &Input<'_>) -> Result<Blueprint, Problem> {
         problems,
         warnings: warnings(&spec, &plugins, has_volcano),
         parts: Box::new(JobParts {
-            forwarded: input.facts.queues.get(spec.queue()).is_some_and(|queue| queue.forwards),
+            forwarded: input.cluster_info.queues.get(spec.queue()).is_some_and(|queue| queue.forwards),
             inherited_version: status::inherited_version(&stored),
             meta: meta.clone(),
             svc_options,
@@ -107,7 +107,7 @@ fn blueprint(input: &Input<'_>) -> Result<Blueprint, Problem> {
     })
 }
 
-fn role(job: Job<'_>, task: &Task, positions: &BTreeMap<&str, RoleId>, cleanup: Cleanup) -> Role {
+fn role(job: JobView<'_>, task: &Task, positions: &BTreeMap<&str, RoleId>, cleanup: Cleanup) -> Role {
     let naming = Naming::Indexed(Hosts::new(&job.meta.name, task).prefix());
     Role {
         start_after: start_after(job.spec, task, positions),
@@ -138,7 +138,7 @@ fn rule_table(spec: &JobSpec, run: &Run<'_>, roles: &mut [Role]) -> Vec<Rule> {
                 Some("OnFailure") => RestartPolicy::OnFailure,
                 _ => RestartPolicy::Always,
             };
-            table.extend(run.govern(id, role, restart_policy));
+            table.extend(run.restart_rules(id, role, restart_policy));
         }
         table.push(gang::broke_rule());
     } else {
@@ -189,8 +189,8 @@ struct JobParts {
 }
 
 impl JobParts {
-    fn job(&self) -> Job<'_> {
-        Job { meta: &self.meta, spec: &self.spec, svc_options: &self.svc_options }
+    fn job(&self) -> JobView<'_> {
+        JobView { meta: &self.meta, spec: &self.spec, svc_options: &self.svc_options }
     }
 
     /// Volcano's webhook writes `volcano` into every job that names no scheduler, so that name is only a default.
@@ -224,14 +224,15 @@ impl Parts for JobParts {
         wiring
     }
 
-    fn companions(&self, roster: &Roster<'_>) -> Vec<Companion> {
+    fn companions(&self, membership: &Membership<'_>) -> Vec<Companion> {
         // Only validation bounds the lists of hosts, which could otherwise take gigabytes. The engine creates nothing
         // for such a job, and leaves the companions that it has.
         if !self.has_valid_shape {
             return Vec::new();
         }
-        let of_plugins = plugins::active(&self.plugins).flat_map(|(_, plugin)| plugin.companions(self.job(), roster));
-        let group = self.group.clone().map(|group| gang::without_ended(group, &self.gang_members, roster));
+        let of_plugins =
+            plugins::active(&self.plugins).flat_map(|(_, plugin)| plugin.companions(self.job(), membership));
+        let group = self.group.clone().map(|group| gang::without_ended(group, &self.gang_members, membership));
         of_plugins.chain(volumes::companions(self.job())).chain(group).collect()
     }
 

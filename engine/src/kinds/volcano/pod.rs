@@ -2,7 +2,7 @@
 
 use trainyard_api::volcano::Task;
 
-use super::plugins::Job;
+use super::plugins::JobView;
 use crate::blueprint::{JobMeta, Labels, Wiring};
 
 /// The label that names a pod's job.
@@ -28,7 +28,7 @@ pub fn task_selector(job: &JobMeta, task: &str) -> Labels {
 }
 
 /// Says which replica of which job a pod is, and passes on what Volcano's scheduler reads from the job's metadata.
-pub fn describe(job: Job<'_>, task: &Task, index: u32) -> Wiring {
+pub fn describe(job: JobView<'_>, task: &Task, index: u32) -> Wiring {
     let identity = labels([
         (JOB_NAME, job.meta.name.clone()),
         (TASK, task.name.clone()),

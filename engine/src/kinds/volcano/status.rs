@@ -128,12 +128,12 @@ fn project(report: &Report<'_>, stored: Status) -> Status {
 }
 
 fn count_pods(status: &mut Status, report: &Report<'_>, blueprint: &Blueprint) {
-    let tasks = blueprint.roles.iter().zip(report.census).map(|(role, census)| {
+    let tasks = blueprint.roles.iter().zip(report.pod_counts).map(|(role, pod_counts)| {
         let replicas = report.status.replica_statuses.get(&role.name);
         let counts = [
-            ("Pending", census.pending),
-            ("Running", census.running),
-            ("Unknown", census.unknown),
+            ("Pending", pod_counts.pending),
+            ("Running", pod_counts.running),
+            ("Unknown", pod_counts.unknown),
             ("Succeeded", replicas.map_or(0, |replicas| replicas.completed_indexes.len())),
             ("Failed", replicas.map_or(0, |replicas| replicas.failed_indexes.len())),
         ];
@@ -148,7 +148,7 @@ fn count_pods(status: &mut Status, report: &Report<'_>, blueprint: &Blueprint) {
     status.unknown = total("Unknown");
     status.succeeded = total("Succeeded");
     status.failed = total("Failed");
-    status.terminating = report.census.iter().map(|census| census.terminating).sum();
+    status.terminating = report.pod_counts.iter().map(|pod_counts| pod_counts.terminating).sum();
     status.task_status_count = tasks;
 }
 

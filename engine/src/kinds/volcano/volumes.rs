@@ -5,12 +5,12 @@ use std::collections::BTreeSet;
 use serde_json::json;
 use trainyard_api::volcano::Volume;
 
-use super::plugins::Job;
-use crate::blueprint::{Companion, Containers, Lifetime, Upkeep, Wiring};
+use super::plugins::JobView;
+use crate::blueprint::{Companion, Containers, Lifetime, UpdatePolicy, Wiring};
 use crate::resource::CLAIM;
 
 /// Each volume with the name of its claim. A claim that is listed twice counts once.
-pub fn claims(job: Job<'_>) -> impl Iterator<Item = (String, &Volume)> {
+pub fn claims(job: JobView<'_>) -> impl Iterator<Item = (String, &Volume)> {
     let named = job.spec.volumes.iter().enumerate().map(move |(position, volume)| {
         if !volume.volume_claim_name.is_empty() {
             return (volume.volume_claim_name.clone(), volume);
@@ -24,7 +24,7 @@ pub fn claims(job: Job<'_>) -> impl Iterator<Item = (String, &Volume)> {
 }
 
 /// Mounts the claims in every regular container.
-pub fn wire(job: Job<'_>, wiring: &mut Wiring) {
+pub fn wire(job: JobView<'_>, wiring: &mut Wiring) {
     for (position, (claim, volume)) in claims(job).enumerate() {
         let name = format!("volcano-claim-{position}");
         wiring.volumes.push(json!({ "name": name, "persistentVolumeClaim": { "claimName": claim } }));
@@ -33,9 +33,9 @@ pub fn wire(job: Job<'_>, wiring: &mut Wiring) {
 }
 
 /// The claims to make.
-pub fn companions(job: Job<'_>) -> impl Iterator<Item = Companion> {
+pub fn companions(job: JobView<'_>) -> impl Iterator<Item = Companion> {
     claims(job).filter_map(|(name, volume)| {
         let body = json!({ "spec": volume.volume_claim.as_ref()? });
-        Some(Companion { resource: CLAIM, name, body, lifetime: Lifetime::Job, upkeep: Upkeep::IfMissing })
+        Some(Companion { resource: CLAIM, name, body, lifetime: Lifetime::Job, update_policy: UpdatePolicy::IfMissing })
     })
 }

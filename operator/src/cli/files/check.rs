@@ -10,7 +10,7 @@ use regex::Regex;
 use serde_json::{Map, Value, json};
 use trainyard_api::common::{Problem, crd};
 use trainyard_engine::blueprint::Blueprint;
-use trainyard_engine::kinds::{Facts, Input, Kind, Settings};
+use trainyard_engine::kinds::{ClusterInfo, Input, Kind, Settings};
 use trainyard_engine::resource::POD_GROUPS;
 
 use super::{Document, join};
@@ -53,14 +53,23 @@ pub fn check(
     job["metadata"]["namespace"] = namespace.into();
     job["metadata"]["uid"] = NO_UID.into();
     let stored = wire::job(kind, &job.to_string()).map_err(|error| vec![document.remark("metadata", error)])?;
-    let facts = &Facts { pod_group_apis: gang_scheduler.iter().flat_map(|_| POD_GROUPS).collect(), ..Facts::default() };
+    let cluster_info = &ClusterInfo {
+        pod_group_apis: gang_scheduler.iter().flat_map(|_| POD_GROUPS).collect(),
+        ..ClusterInfo::default()
+    };
     let settings = &Settings {
         gang_scheduler: gang_scheduler.map(str::to_owned),
         // Whether the operator allows these is not a property of the manifest.
         allow_dask_external_services: true,
         ..Settings::default()
     };
-    match (kind.blueprint)(&Input { job: &stored.meta, spec: &stored.spec, status: &Value::Null, settings, facts }) {
+    match (kind.blueprint)(&Input {
+        job: &stored.meta,
+        spec: &stored.spec,
+        status: &Value::Null,
+        settings,
+        cluster_info,
+    }) {
         Ok(blueprint) if blueprint.problems.is_empty() => Ok(blueprint),
         Ok(blueprint) => Err(placed(&blueprint.problems)),
         Err(problem) => Err(placed(&[problem])),

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use futures::stream::{self, LocalBoxStream, SelectAll};
 use futures::{FutureExt, StreamExt, TryFutureExt};
-use trainyard_engine::blueprint::Duty;
+use trainyard_engine::blueprint::Purpose;
 use trainyard_engine::resource::POD;
 
 use super::source::{Key, Seats, Source, Wanted};
@@ -141,7 +141,7 @@ impl<'a> Follower<'a> {
         if !self.seats.admits(&replica.name) {
             return self.tell_limit(job);
         }
-        let finishes = job.roles().get(replica.role).is_some_and(|role| role.duty == Duty::Finish);
+        let finishes = job.roles().get(replica.role).is_some_and(|role| role.purpose == Purpose::Finish);
         if finishes && replica.pod.may_run() && replica.pod.end.is_none() {
             self.working.insert(replica.pod.uid.clone());
         } else {

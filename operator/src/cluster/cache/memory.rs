@@ -7,10 +7,10 @@ use trainyard_api::common::Phase;
 use trainyard_engine::Refusals;
 
 #[derive(Debug, Default)]
-pub struct Memo {
+pub struct PassMemory {
     pub status_written: Option<Timestamp>,
     /// Whether the next status write has already made way for other requests.
-    pub made_way: bool,
+    pub yielded_once: bool,
     /// Why the API server refused the last status, so that an event tells of it once.
     pub status_refusal: Option<String>,
     /// The phase that the last pass worked out, for metrics.

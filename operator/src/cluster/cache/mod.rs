@@ -3,24 +3,24 @@
 //! Every entry has the `resourceVersion` of its state and never goes back to an earlier one. That is all it takes to
 //! merge the replies to our own writes with watches that lag behind them.
 
-mod ambient;
 mod memory;
 mod owned;
 mod retries;
+mod unowned;
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
 use trainyard_api::common::Phase;
-use trainyard_engine::kinds::{Facts, KINDS, Kind};
+use trainyard_engine::kinds::{ClusterInfo, KINDS, Kind};
 use trainyard_engine::resource::{POD, Resource};
 use trainyard_engine::{Observed, Owned};
 
-use self::ambient::Ambient;
-pub(super) use self::memory::{LiveRead, Memo};
+pub(super) use self::memory::{LiveRead, PassMemory};
 pub(super) use self::retries::retry_delay;
+use self::unowned::Unowned;
 use super::wire::{self, Encoded, Job};
-use super::{Feed, Topic};
+use super::{Topic, WatchSpec};
 
 /// A job's UID.
 pub type JobId = Arc<str>;
@@ -60,9 +60,9 @@ pub struct Cache {
     entries: HashMap<JobId, Box<Entry>>,
     /// Jobs by namespace and name. Kinds may share a name.
     names: HashMap<(String, String), Vec<JobId>>,
-    /// The version up to which each feed has shown everything.
-    progress: BTreeMap<Feed, u64>,
-    ambient: Ambient,
+    /// The version up to which each watch has shown everything.
+    progress: BTreeMap<WatchSpec, u64>,
+    unowned: Unowned,
     news: News,
 }
 
@@ -72,47 +72,49 @@ struct Entry {
     kind: &'static Kind,
     job: Option<Job>,
     owned: Owned,
-    memo: Memo,
+    memory: PassMemory,
 }
 
 impl Cache {
     /// Takes in what a watch says, and gives the object's UID and version.
-    pub fn apply(&mut self, feed: Feed, change: Change<'_>) -> serde_json::Result<(String, u64)> {
+    pub fn apply(&mut self, watch_spec: WatchSpec, change: Change<'_>) -> serde_json::Result<(String, u64)> {
         let (deleted, listed) = (matches!(change, Change::Deleted(_)), matches!(change, Change::Listed(_)));
         let object = match change {
             Change::Listed(object) | Change::Put(object) | Change::Deleted(object) => object,
             Change::ListEnded { version, uids } => {
-                self.sweep(feed, |uid, held| held <= version && !uids.contains(uid));
-                self.progress.insert(feed, version);
+                self.sweep(watch_spec, |uid, held| held <= version && !uids.contains(uid));
+                self.progress.insert(watch_spec, version);
                 return Ok((String::new(), version));
             }
         };
-        let (uid, version) = match feed.topic {
-            Topic::Jobs => self.apply_job(feed, object.json()?, deleted)?,
-            Topic::Owned(label) => self.apply_owned(feed.resource, label, &object, deleted)?,
-            Topic::Requests | Topic::Notices(_) | Topic::Facts => self.apply_ambient(feed, object.json()?, deleted)?,
+        let (uid, version) = match watch_spec.topic {
+            Topic::Jobs => self.apply_job(watch_spec, object.json()?, deleted)?,
+            Topic::Owned(label) => self.apply_owned(watch_spec.resource, label, &object, deleted)?,
+            Topic::Requests | Topic::Events(_) | Topic::ClusterInfo => {
+                self.apply_unowned(watch_spec, object.json()?, deleted)?
+            }
         };
         if !listed {
-            self.progress.insert(feed, version);
+            self.progress.insert(watch_spec, version);
         }
         Ok((uid, version))
     }
 
-    /// Drops all that a feed brought, and nothing that another did.
-    pub fn forget(&mut self, feed: Feed) {
-        if feed.topic == Topic::Jobs {
-            self.forget_jobs(feed.resource);
+    /// Drops all that a watch brought, and nothing that another did.
+    pub fn forget(&mut self, watch_spec: WatchSpec) {
+        if watch_spec.topic == Topic::Jobs {
+            self.forget_jobs(watch_spec.resource);
         } else {
-            self.sweep(feed, |_, _| true);
+            self.sweep(watch_spec, |_, _| true);
         }
-        self.progress.remove(&feed);
+        self.progress.remove(&watch_spec);
     }
 
     /// Kinds share watches of pods, which will not show these jobs' pods again if their kind is served once more.
     fn forget_jobs(&mut self, resource: &Resource) {
         self.entries.retain(|_, entry| {
             if entry.kind.resource == resource {
-                (entry.job, entry.memo) = (None, Memo::default());
+                (entry.job, entry.memory) = (None, PassMemory::default());
             }
             entry.is_needed()
         });
@@ -140,7 +142,7 @@ impl Cache {
 
     /// Every job that has had a pass, with its phase.
     pub(super) fn phases(&self) -> impl Iterator<Item = (&Job, Phase)> {
-        self.entries.values().filter_map(|entry| entry.job.as_ref().zip(entry.memo.phase))
+        self.entries.values().filter_map(|entry| entry.job.as_ref().zip(entry.memory.phase))
     }
 
     /// One job.
@@ -149,37 +151,37 @@ impl Cache {
     }
 
     /// What the cluster has.
-    pub fn facts(&self) -> &Arc<Facts> {
-        &self.ambient.facts
+    pub fn cluster_info(&self) -> &Arc<ClusterInfo> {
+        &self.unowned.cluster_info
     }
 
     /// Whether the CRD of this name is ours, if it is installed.
     pub fn crd_is_ours(&self, name: &str) -> Option<bool> {
-        self.ambient.crd_is_ours(name)
+        self.unowned.crd_is_ours(name)
     }
 
     pub(super) fn observed(&self, id: &str, entropy: [u8; 32]) -> Option<Observed<'_>> {
-        let Entry { job, owned, memo, kind } = &**self.entries.get(id)?;
+        let Entry { job, owned, memory, kind } = &**self.entries.get(id)?;
         let job = &job.as_ref()?.meta;
         let requests =
-            kind.requests.and_then(|_| self.ambient.requests.get(&(job.namespace.clone(), job.name.clone())));
+            kind.requests.and_then(|_| self.unowned.requests.get(&(job.namespace.clone(), job.name.clone())));
         Some(Observed {
             owned,
             requests: requests.map_or(&[], Vec::as_slice),
-            notices: &self.ambient.notices,
-            nodes: &memo.nodes,
-            refusals: &memo.refusals,
+            notices: &self.unowned.event_notes,
+            nodes: &memory.nodes,
+            refusals: &memory.refusals,
             entropy,
         })
     }
 
     /// The version up to which the watch of a kind's pods has shown everything.
     pub(super) fn pods_shown(&self, kind: &Kind) -> u64 {
-        self.progress.get(&Feed { resource: POD, topic: Topic::Owned(kind.watch_label) }).copied().unwrap_or(0)
+        self.progress.get(&WatchSpec { resource: POD, topic: Topic::Owned(kind.watch_label) }).copied().unwrap_or(0)
     }
 
-    pub(super) fn memo(&mut self, id: &str) -> Option<&mut Memo> {
-        self.entries.get_mut(id).map(|entry| &mut entry.memo)
+    pub(super) fn memory(&mut self, id: &str) -> Option<&mut PassMemory> {
+        self.entries.get_mut(id).map(|entry| &mut entry.memory)
     }
 
     /// Notes a status that we wrote, so that no later plan starts from an older one.
@@ -200,13 +202,13 @@ impl Cache {
     }
 
     fn entry(&mut self, id: &str, kind: &'static Kind) -> &mut Entry {
-        let vacant = || Box::new(Entry { kind, job: None, owned: Owned::default(), memo: Memo::default() });
+        let vacant = || Box::new(Entry { kind, job: None, owned: Owned::default(), memory: PassMemory::default() });
         let id = self.entries.get_key_value(id).map_or_else(|| id.into(), |(id, _)| id.clone());
         self.entries.entry(id).or_insert_with(vacant)
     }
 
-    fn apply_job(&mut self, feed: Feed, json: &str, deleted: bool) -> serde_json::Result<(String, u64)> {
-        let Some(kind) = KINDS.iter().find(|kind| kind.resource == feed.resource) else {
+    fn apply_job(&mut self, watch_spec: WatchSpec, json: &str, deleted: bool) -> serde_json::Result<(String, u64)> {
+        let Some(kind) = KINDS.iter().find(|kind| kind.resource == watch_spec.resource) else {
             return Ok(Default::default());
         };
         let job = wire::job(kind, json)?;
@@ -218,8 +220,8 @@ impl Cache {
             let earlier = entry.job.replace(job);
             if earlier.as_ref().is_some_and(|earlier| earlier.meta.generation != meta.generation) {
                 // The edit may be the cure.
-                entry.memo.refusals.clear();
-                entry.memo.failed_passes = 0;
+                entry.memory.refusals.clear();
+                entry.memory.failed_passes = 0;
             }
             self.touch(&meta.uid);
             if let (None, Some((id, _))) = (earlier, self.entries.get_key_value(meta.uid.as_str())) {
@@ -248,18 +250,19 @@ impl Cache {
             .collect()
     }
 
-    /// Treats as deleted what a feed brought and the test picks, given its UID and version.
-    fn sweep(&mut self, feed: Feed, vanished: impl Fn(&str, u64) -> bool) {
-        match feed.topic {
+    /// Treats as deleted what a watch brought and the test picks, given its UID and version.
+    fn sweep(&mut self, watch_spec: WatchSpec, vanished: impl Fn(&str, u64) -> bool) {
+        match watch_spec.topic {
             Topic::Jobs => {
-                let gone =
-                    self.jobs().filter(|(id, job)| job.kind.resource == feed.resource && vanished(id, job.version));
+                let gone = self
+                    .jobs()
+                    .filter(|(id, job)| job.kind.resource == watch_spec.resource && vanished(id, job.version));
                 for id in gone.map(|(id, _)| id.clone()).collect::<Vec<_>>() {
                     self.remove_job(&id);
                 }
             }
-            Topic::Owned(label) => self.sweep_owned(feed.resource, label, vanished),
-            Topic::Requests | Topic::Notices(_) | Topic::Facts => self.sweep_ambient(feed, vanished),
+            Topic::Owned(label) => self.sweep_owned(watch_spec.resource, label, vanished),
+            Topic::Requests | Topic::Events(_) | Topic::ClusterInfo => self.sweep_unowned(watch_spec, vanished),
         }
     }
 }

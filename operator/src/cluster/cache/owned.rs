@@ -1,11 +1,11 @@
 //! The pods and other objects of jobs.
 
 use trainyard_engine::resource::{POD, Resource};
-use trainyard_engine::{Object, Pod, Removal, Way};
+use trainyard_engine::{Object, Pod, Removal, RemovalMode};
 
 use super::{Cache, Entry};
 use crate::cluster::wire::{self, Encoded, Meta};
-use crate::cluster::{Feed, Topic};
+use crate::cluster::{Topic, WatchSpec};
 
 enum Item {
     Pod(Pod),
@@ -72,7 +72,7 @@ impl Cache {
     ) -> serde_json::Result<()> {
         let Some(label) = self.entries.get(id).map(|entry| entry.kind.watch_label) else { return Ok(()) };
         let (metadata, item) = Item::decode(resource, reply)?;
-        let progress = self.progress.get(&Feed { resource, topic: Topic::Owned(label) });
+        let progress = self.progress.get(&WatchSpec { resource, topic: Topic::Owned(label) });
         let pod = self.entries.get(id).and_then(|entry| entry.owned.pods.get(&*metadata.name));
         let listed = pod.is_some_and(|pod| pod.uid == metadata.uid);
         if progress.is_some_and(|&shown| shown < metadata.version()) && !listed {
@@ -111,19 +111,19 @@ impl Cache {
         if let Some(object) = object.filter(|object| object.uid == removal.uid) {
             object.leaving = true;
         } else if let Some(pod) = owned.pods.get_mut(&removal.name).filter(|pod| pod.uid == removal.uid) {
-            match (removal.way, &mut pod.deletion) {
-                (Way::Stop, _) => pod.stopped = true,
-                (Way::Force, Some(deletion)) => deletion.deadline = deletion.began,
+            match (removal.mode, &mut pod.deletion) {
+                (RemovalMode::Stop, _) => pod.stopped = true,
+                (RemovalMode::Force, Some(deletion)) => deletion.deadline = deletion.began,
                 _ => pod.dismissed = true,
             }
         } else {
-            self.ambient.drop_request(&removal.uid);
+            self.unowned.drop_request(&removal.uid);
         }
         self.touch(id);
     }
 
     /// Drops the last states of deleted pods, now that the status has them.
-    pub(in crate::cluster) fn bury(&mut self, id: &str, uids: &[String]) {
+    pub(in crate::cluster) fn forget_deleted_pods(&mut self, id: &str, uids: &[String]) {
         if let Some(entry) = self.entries.get_mut(id).filter(|_| !uids.is_empty()) {
             let uids: std::collections::HashSet<_> = uids.iter().collect();
             entry.owned.pods.retain(|_, pod| !uids.contains(&pod.uid));

@@ -48,7 +48,7 @@ impl Cache {
         let line = (target.write, target.resource, &cause);
         let turn = self.time_between_turns(id, line);
         self.touch(id);
-        let Some(refusals) = self.memo(id).map(|memo| &mut memo.refusals) else { return false };
+        let Some(refusals) = self.memory(id).map(|memory| &mut memory.refusals) else { return false };
         let alike = || refusals.iter().filter(|&other| line_of(other) == line).map(|(_, other)| other);
         let is_news = refusals.get(&target).map_or(alike().next().is_none(), |earlier| earlier.message != message);
         let same_object = refusals.get(&target).map(|earlier| earlier.tries);
@@ -69,7 +69,9 @@ impl Cache {
         resource: &'static Resource,
         name: &str,
     ) {
-        let Some(refusals) = self.memo(id).map(|memo| &mut memo.refusals).filter(|it| !it.is_empty()) else { return };
+        let Some(refusals) = self.memory(id).map(|memory| &mut memory.refusals).filter(|it| !it.is_empty()) else {
+            return;
+        };
         if let Some(refusal) = refusals.remove(&Target::new(write, resource, name)) {
             self.wake_line(id, (write, resource, &refusal.cause), WOKEN_BY_A_SUCCESS);
             self.touch(id);
@@ -78,15 +80,15 @@ impl Cache {
 
     /// Drops the refusals of writes that the job no longer wants.
     pub(in crate::cluster) fn keep_refusals(&mut self, id: &str, wanted: &[Target]) {
-        if let Some(memo) = self.memo(id) {
+        if let Some(memory) = self.memory(id) {
             let wanted: BTreeSet<_> = wanted.iter().collect();
-            memo.refusals.retain(|target, _| wanted.contains(target));
+            memory.refusals.retain(|target, _| wanted.contains(target));
         }
     }
 
     /// A job that leaves its lines hands its turn on, or the last job of a long line would keep its long delay.
     pub(super) fn pass_retries_on(&mut self, id: &str) {
-        let refusals = self.memo(id).map(|memo| std::mem::take(&mut memo.refusals)).unwrap_or_default();
+        let refusals = self.memory(id).map(|memory| std::mem::take(&mut memory.refusals)).unwrap_or_default();
         for line in refusals.iter().map(line_of).collect::<BTreeSet<_>>() {
             self.wake_line(id, line, 1);
         }
@@ -96,11 +98,11 @@ impl Cache {
     fn neighbours_refusals(&self, id: &str) -> impl Iterator<Item = (&JobId, (&Target, &Refusal))> {
         let namespace = self.job(id).map(|job| &job.meta.namespace);
         let refused = self.entries.iter().filter(move |(other, entry)| {
-            !entry.memo.refusals.is_empty()
+            !entry.memory.refusals.is_empty()
                 && ***other != *id
                 && entry.job.as_ref().map(|job| &job.meta.namespace) == namespace
         });
-        refused.flat_map(|(other, entry)| entry.memo.refusals.iter().map(move |refusal| (other, refusal)))
+        refused.flat_map(|(other, entry)| entry.memory.refusals.iter().map(move |refusal| (other, refusal)))
     }
 
     /// Lines share the namespace's turns equally, so that a small job is not stuck behind many large ones.
@@ -134,7 +136,7 @@ impl Cache {
 
     /// Ends the delays of those of a job's refusals that pass the test.
     pub(super) fn retry_now(&mut self, id: &str, test: impl Fn(&Target, &Refusal) -> bool) {
-        let refusals = self.memo(id).into_iter().flat_map(|memo| &mut memo.refusals);
+        let refusals = self.memory(id).into_iter().flat_map(|memory| &mut memory.refusals);
         let mut any = false;
         for (_, refusal) in refusals.filter(|(target, refusal)| test(target, refusal)) {
             (refusal.retry_at, any) = (Timestamp::MIN, true);

@@ -4,7 +4,7 @@ use serde_json::Value;
 use trainyard_engine::blueprint::Blueprint;
 use trainyard_engine::ownership::{self, Marks, Ownership};
 use trainyard_engine::resource::{POD, Resource};
-use trainyard_engine::{Event, Plan, RefusalCause, Target, Write, manifest};
+use trainyard_engine::{Event, Plan, RefusalCause, Target, Write, render};
 
 use super::{Pass, PassError};
 use crate::cluster::wire::{self, Encoded};
@@ -42,7 +42,7 @@ impl<S: Server> Pass<'_, S> {
             Ownership::Orphan => self.confirm_job_is_staying().await?,
             Ownership::Own => {}
         }
-        let is_replica = blueprint.replica_named(name).is_some() && manifest::is_per_replica(resource);
+        let is_replica = blueprint.replica_named(name).is_some() && render::is_per_replica(resource);
         let marks = if is_replica { Marks::of_job(blueprint) } else { Marks::of_companion(blueprint, &existing) };
         let Some(patch) = marks.patch(blueprint, &existing) else { return Ok(Claim::Ours) };
         match self.send(Verb::MergePatch(patch), resource, name).await {
@@ -81,7 +81,7 @@ impl<S: Server> Pass<'_, S> {
             return Ok(());
         };
         let replica = blueprint.replica_named(name);
-        let wanted = replica.and_then(|(role, index)| manifest::pod(blueprint, &plan.status, role, index));
+        let wanted = replica.and_then(|(role, index)| render::pod(blueprint, &plan.status, role, index));
         let marks = Marks::of_pod(blueprint, &pod, &existing, &wanted.unwrap_or_default());
         if let Some(patch) = marks.patch(blueprint, &existing) {
             if ownership::controller(&existing).is_none() {

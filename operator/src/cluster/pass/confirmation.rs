@@ -9,7 +9,7 @@ use futures::{StreamExt, TryStreamExt};
 use k8s_openapi::jiff::Timestamp;
 use trainyard_engine::blueprint::{Blueprint, selector};
 use trainyard_engine::resource::{POD, Resource};
-use trainyard_engine::{Observed, Plan, manifest};
+use trainyard_engine::{Observed, Plan, render};
 
 use super::adoption::Claim;
 use super::{MOST_IN_FLIGHT, Pass, PassError};
@@ -85,7 +85,7 @@ impl<S: Server> Pass<'_, S> {
             }
         }
         // No list by labels finds a pod that lost them while no operator was watching.
-        if !self.remembered(|memo| memo.has_seen_every_pod) {
+        if !self.remembered(|memory| memory.has_seen_every_pod) {
             doubtful.clone_from(&plan.absent_pods);
         }
         let look_ups: Vec<_> = doubtful.iter().map(|name| self.is_ours_after_all(blueprint, plan, name)).collect();
@@ -93,14 +93,14 @@ impl<S: Server> Pass<'_, S> {
         if found.contains(&true) {
             return Err(PassError::StaleCache);
         }
-        self.remembered(|memo| memo.has_seen_every_pod = true);
+        self.remembered(|memory| memory.has_seen_every_pod = true);
         Ok(())
     }
 
     /// Looks for a pod that the cache lacks, and brings it into the watch if it is the job's or can be adopted.
     async fn is_ours_after_all(&self, blueprint: &Blueprint, plan: &Plan, name: &str) -> Result<bool, PassError> {
         let Some((role, index)) = blueprint.replica_named(name) else { return Ok(false) };
-        let wanted = || manifest::pod(blueprint, &plan.status, role, index).unwrap_or_default();
+        let wanted = || render::pod(blueprint, &plan.status, role, index).unwrap_or_default();
         Ok(matches!(self.claim(blueprint, POD, name, wanted).await?, Claim::Ours | Claim::Refused))
     }
 
@@ -111,18 +111,18 @@ impl<S: Server> Pass<'_, S> {
         blueprint: &Blueprint,
         premises: &Premises,
     ) -> Result<(), PassError> {
-        if self.remembered(|memo| memo.confirmed_until) >= Some(expiry) {
+        if self.remembered(|memory| memory.confirmed_until) >= Some(expiry) {
             return Ok(());
         }
-        let read = match self.remembered(|memo| memo.awaited_read.take()) {
+        let read = match self.remembered(|memory| memory.awaited_read.take()) {
             Some(read) if read.time >= expiry => read,
             _ => Box::new(self.read_live(blueprint, premises).await?),
         };
         if premises.include(&read) {
-            self.remembered(|memo| memo.confirmed_until = Some(read.time));
+            self.remembered(|memory| memory.confirmed_until = Some(read.time));
             Ok(())
         } else {
-            self.remembered(|memo| memo.awaited_read = Some(read));
+            self.remembered(|memory| memory.awaited_read = Some(read));
             Err(PassError::StaleCache)
         }
     }

@@ -7,14 +7,14 @@ use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use serde_json::Value;
 use trainyard_api::common::{JobStatus, keys};
-use trainyard_engine::blueprint::{Blueprint, Companion, Upkeep};
+use trainyard_engine::blueprint::{Blueprint, Companion, UpdatePolicy};
 use trainyard_engine::resource::{POD, Resource, SERVICE};
-use trainyard_engine::{Event, NewReplica, Plan, RefusalCause, Target, Write, manifest};
+use trainyard_engine::{Event, NewReplica, Plan, RefusalCause, Target, Write, render};
 
 use super::adoption::Claim;
 use super::{MOST_IN_FLIGHT, Pass, PassError, SMALL_JOB};
 use crate::cluster::wire::{self, Encoded, Job};
-use crate::cluster::{Failure, Server, Verb};
+use crate::cluster::{RequestError, Server, Verb};
 
 /// How long a pass goes on starting requests before it lets other jobs have its place.
 const TURN: Duration = Duration::from_secs(2);
@@ -60,7 +60,7 @@ impl<S: Server> Pass<'_, S> {
     /// Tells whether the companion is now up to date.
     async fn update_companion(&self, companion: &Companion, uid: &str) -> Result<bool, PassError> {
         let (resource, name) = (companion.resource, &companion.name);
-        match self.send(Verb::JsonPatch(manifest::companion_patch(companion, uid)), resource, name).await {
+        match self.send(Verb::JsonPatch(render::companion_patch(companion, uid)), resource, name).await {
             Ok(reply) => {
                 self.write_succeeded(Write::Update, resource, name);
                 self.note(resource, &reply).map(|()| true)
@@ -72,9 +72,8 @@ impl<S: Server> Pass<'_, S> {
 
     /// Tells whether the companion now exists.
     async fn create_companion(&self, blueprint: &Blueprint, companion: &Companion) -> Result<bool, PassError> {
-        let (resource, name, body) =
-            (companion.resource, &companion.name, || manifest::companion(blueprint, companion));
-        if companion.upkeep != Upkeep::IfMissing {
+        let (resource, name, body) = (companion.resource, &companion.name, || render::companion(blueprint, companion));
+        if companion.update_policy != UpdatePolicy::IfMissing {
             let creation = self.create(blueprint, resource, name, body).await?;
             return Ok(matches!(creation, Creation::Created(_) | Creation::Present));
         }
@@ -96,7 +95,7 @@ impl<S: Server> Pass<'_, S> {
         status: &JobStatus,
         replicas: &[NewReplica],
     ) -> Result<(), PassError> {
-        let mut window = 1 + self.remembered(|memo| std::mem::take(&mut memo.extra_in_flight));
+        let mut window = 1 + self.remembered(|memory| std::mem::take(&mut memory.extra_in_flight));
         let mut waiting = replicas.iter().map(|&replica| self.create_replica(blueprint, status, replica));
         let mut in_flight: FuturesUnordered<_> = waiting.by_ref().take(window).collect();
         let (mut services, mut pods) = (Vec::new(), Vec::new());
@@ -116,7 +115,7 @@ impl<S: Server> Pass<'_, S> {
         self.announce(Write::Create, SERVICE, &services, small);
         self.announce(Write::Create, POD, &pods, small);
         if waiting.len() > 0 && !refused && error.is_none() {
-            self.remembered(|memo| memo.extra_in_flight = window - 1);
+            self.remembered(|memory| memory.extra_in_flight = window - 1);
             self.wake_by(self.began);
         }
         error.or(any_unseen.then_some(PassError::StaleCache)).map_or(Ok(()), Err)
@@ -144,7 +143,7 @@ impl<S: Server> Pass<'_, S> {
         let Some(role) = blueprint.roles.get(replica.role) else { return Ok(()) };
         let name = role.naming.name(replica.index);
         if replica.service {
-            let body = || manifest::service(blueprint, replica.role, replica.index).unwrap_or_default();
+            let body = || render::service(blueprint, replica.role, replica.index).unwrap_or_default();
             match self.create(blueprint, SERVICE, &name, body).await? {
                 Creation::Created(_) => result.created_service = Some(name.clone()),
                 Creation::Present => {}
@@ -156,12 +155,12 @@ impl<S: Server> Pass<'_, S> {
             }
         }
         if replica.pod {
-            let body = || manifest::pod(blueprint, status, replica.role, replica.index).unwrap_or_default();
+            let body = || render::pod(blueprint, status, replica.role, replica.index).unwrap_or_default();
             match self.create(blueprint, POD, &name, body).await? {
                 Creation::Created(reply) => {
                     let incarnation =
                         status.replica_statuses.get(&role.name).map(|it| it.incarnations.get(replica.index));
-                    let stamps = (status.attempt, incarnation.unwrap_or(0), manifest::template_fingerprint(role));
+                    let stamps = (status.attempt, incarnation.unwrap_or(0), render::template_fingerprint(role));
                     self.check_new_pod(&name, &reply, stamps)?;
                     result.created_pod = Some(name);
                 }
@@ -221,9 +220,9 @@ impl<S: Server> Pass<'_, S> {
         resource: &'static Resource,
         name: &str,
         body: impl Fn() -> Value,
-    ) -> Result<Bytes, Failure> {
+    ) -> Result<Bytes, RequestError> {
         let reply = self.send(Verb::Create(body()), resource, name).await;
-        let Some(fields) = reply.as_ref().err().and_then(Failure::unknown_fields) else { return reply };
+        let Some(fields) = reply.as_ref().err().and_then(RequestError::unknown_fields) else { return reply };
         let (mut body, fields) = (body(), wire::capped(&fields));
         body["metadata"]["annotations"][keys::IGNORED_FIELDS_ANNOTATION] = fields.as_str().into();
         let reply = self.send(Verb::CreateLeniently(body), resource, name).await?;

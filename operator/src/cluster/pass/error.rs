@@ -7,7 +7,7 @@ use trainyard_engine::{Event, RefusalCause, Target, Write};
 
 use super::Pass;
 use crate::cluster::cache::retry_delay;
-use crate::cluster::{Failure, Server, wire};
+use crate::cluster::{RequestError, Server, wire};
 
 /// How long a watch may stay behind the API server before it is taken to have missed something.
 const LONGEST_LAG: Duration = Duration::from_secs(10);
@@ -21,15 +21,15 @@ pub(super) enum PassError {
     Request(String),
 }
 
-impl From<Failure> for PassError {
-    fn from(failure: Failure) -> Self {
+impl From<RequestError> for PassError {
+    fn from(failure: RequestError) -> Self {
         if failure.is_outdated() { Self::StaleCache } else { Self::Request(failure.to_string()) }
     }
 }
 
 impl From<serde_json::Error> for PassError {
     fn from(error: serde_json::Error) -> Self {
-        Failure::from(error).into()
+        RequestError::from(error).into()
     }
 }
 
@@ -40,7 +40,7 @@ impl<S: Server> Pass<'_, S> {
         write: Write,
         resource: &'static Resource,
         name: &str,
-        failure: &Failure,
+        failure: &RequestError,
     ) -> Result<(), PassError> {
         let cause = match failure.refusal_cause() {
             None => return Err(PassError::Request(failure.to_string())),
@@ -72,19 +72,19 @@ impl<S: Server> Pass<'_, S> {
     pub(super) fn conclude(&self, result: Result<(), PassError>) {
         let now = (self.context.clock)();
         let mut cache = self.context.cache.lock();
-        let Some(memo) = cache.memo(self.id()) else { return };
+        let Some(memory) = cache.memory(self.id()) else { return };
         let Err(error) = result else {
-            (memo.failed_passes, memo.stale_since) = (0, None);
+            (memory.failed_passes, memory.stale_since) = (0, None);
             return;
         };
-        self.wake_by(now.checked_add(retry_delay(memo.failed_passes)).unwrap_or(now));
-        memo.failed_passes = memo.failed_passes.saturating_add(1);
+        self.wake_by(now.checked_add(retry_delay(memory.failed_passes)).unwrap_or(now));
+        memory.failed_passes = memory.failed_passes.saturating_add(1);
         match error {
             PassError::Request(error) => self.outcome.lock().error = Some(error),
             PassError::StaleCache => {
-                let since = *memo.stale_since.get_or_insert(now);
+                let since = *memory.stale_since.get_or_insert(now);
                 if since.checked_add(LONGEST_LAG).is_ok_and(|limit| limit <= now) {
-                    memo.stale_since = None;
+                    memory.stale_since = None;
                     self.outcome.lock().relist = true;
                 }
             }

@@ -22,9 +22,9 @@ use trainyard_engine::{self as engine, Event, Milestone, Plan, Write};
 
 use self::confirmation::Premises;
 use self::error::PassError;
-use super::cache::Memo;
+use super::cache::PassMemory;
 use super::wire::{self, Encoded, Job};
-use super::{Cache, Call, Failure, Server, Verb};
+use super::{Cache, Call, RequestError, Server, Verb};
 
 /// The least time between status writes that change only counts and words.
 const COALESCING: Duration = Duration::from_secs(1);
@@ -113,7 +113,13 @@ impl<S: Server> Pass<'_, S> {
         let common = kind.read_status(&stored)?;
         let mut cache = self.context.cache.lock();
         let Some(observed) = cache.observed(self.id(), self.context.entropy) else { return Ok(None) };
-        let input = Input { job: meta, spec, status: &stored, settings: self.context.settings, facts: cache.facts() };
+        let input = Input {
+            job: meta,
+            spec,
+            status: &stored,
+            settings: self.context.settings,
+            cluster_info: cache.cluster_info(),
+        };
         let (plan, blueprint) = match (kind.blueprint)(&input) {
             Ok(blueprint) if blueprint.policy.managed_elsewhere => return Ok(None),
             Ok(mut blueprint) => {
@@ -122,8 +128,13 @@ impl<S: Server> Pass<'_, S> {
             }
             Err(problem) => (engine::plan_undecodable(kind.resource, meta, &problem, &common, &observed, now), None),
         };
-        let report =
-            Report { status: &plan.status, stored: &stored, blueprint: blueprint.as_ref(), census: &plan.census, now };
+        let report = Report {
+            status: &plan.status,
+            stored: &stored,
+            blueprint: blueprint.as_ref(),
+            pod_counts: &plan.pod_counts,
+            now,
+        };
         let status = Some((kind.status.write)(&report)?).filter(|status| *status != stored);
         let pods = || observed.owned.pods.values();
         let departed = pods().filter(|pod| pod.gone && blueprint.is_some()).map(|pod| pod.uid.clone()).collect();
@@ -138,8 +149,8 @@ impl<S: Server> Pass<'_, S> {
         *self.outcome.lock() =
             Outcome { wake: plan.wake, pods: pods().len(), phase: plan.status.phase, ..Outcome::default() };
         cache.keep_refusals(self.id(), &plan.work.refused);
-        if let Some(memo) = cache.memo(self.id()) {
-            memo.has_seen_every_pod |= has_every_pod || common.conditions.is_empty();
+        if let Some(memory) = cache.memory(self.id()) {
+            memory.has_seen_every_pod |= has_every_pod || common.conditions.is_empty();
         }
         Ok(Some(Decision { plan, blueprint, status, departed, premises }))
     }
@@ -172,7 +183,7 @@ impl<S: Server> Pass<'_, S> {
             self.confirm_job().await?;
         }
         if !deferred {
-            self.context.cache.lock().bury(self.id(), &departed);
+            self.context.cache.lock().forget_deleted_pods(self.id(), &departed);
         }
         let Some(blueprint) = blueprint else { return Ok(()) };
         if plan.work.delete_job {
@@ -192,8 +203,8 @@ impl<S: Server> Pass<'_, S> {
     /// server as much as several pods.
     fn may_open_first(&self, plan: &Plan) -> bool {
         let mut cache = self.context.cache.lock();
-        let memo = cache.memo(self.id()).filter(|_| plan.opening && self.context.server.is_busy());
-        let first_time = memo.is_some_and(|memo| !std::mem::replace(&mut memo.made_way, true));
+        let memory = cache.memory(self.id()).filter(|_| plan.opening && self.context.server.is_busy());
+        let first_time = memory.is_some_and(|memory| !std::mem::replace(&mut memory.yielded_once, true));
         if first_time {
             cache.touch(self.id());
         }
@@ -203,18 +214,22 @@ impl<S: Server> Pass<'_, S> {
     /// Counts and words go out at most once a second, the first change at once.
     fn may_defer(&self, plan: &Plan) -> bool {
         // In a rush they go to the back of the queue once, so that other jobs get their pods first.
-        if let Some(memo) =
-            self.context.cache.lock().memo(self.id()).filter(|memo| !memo.made_way && self.context.server.is_busy())
+        if let Some(memory) = self
+            .context
+            .cache
+            .lock()
+            .memory(self.id())
+            .filter(|memory| !memory.yielded_once && self.context.server.is_busy())
         {
-            (memo.status_written, memo.made_way) = (memo.status_written.map(|_| self.began), true);
+            (memory.status_written, memory.yielded_once) = (memory.status_written.map(|_| self.began), true);
         }
-        let written = self.context.cache.lock().memo(self.id()).and_then(|memo| memo.status_written);
+        let written = self.context.cache.lock().memory(self.id()).and_then(|memory| memory.status_written);
         let due = written.and_then(|written| written.checked_add(COALESCING).ok()).filter(|due| *due > self.began);
         due.inspect(|&due| self.wake_by(due));
         // After a restart, a refusal that the status shows is not known until it has been met again.
         let unsure = written.is_none() && plan.work.writes();
-        if let Some(memo) = self.context.cache.lock().memo(self.id()).filter(|_| unsure) {
-            memo.status_written = Some(self.began);
+        if let Some(memory) = self.context.cache.lock().memory(self.id()).filter(|_| unsure) {
+            memory.status_written = Some(self.began);
             self.wake_by(self.began);
         }
         due.is_some() || unsure
@@ -227,14 +242,14 @@ impl<S: Server> Pass<'_, S> {
         let metadata = Encoded::of(&reply)?.metadata()?;
         let mut cache = self.context.cache.lock();
         cache.wrote_status(self.id(), metadata.version(), &text);
-        if let Some(memo) = cache.memo(self.id()) {
-            (memo.status_written, memo.made_way, memo.status_refusal) = (Some(self.began), false, None);
+        if let Some(memory) = cache.memory(self.id()) {
+            (memory.status_written, memory.yielded_once, memory.status_refusal) = (Some(self.began), false, None);
         }
         Ok(())
     }
 
     /// An event is the only way left to tell a job's owner why nothing happens.
-    fn tell_of_refused_status(&self, failure: &Failure) {
+    fn tell_of_refused_status(&self, failure: &RequestError) {
         if failure.is_outdated() || failure.refusal_cause().is_none() {
             return;
         }
@@ -243,7 +258,7 @@ impl<S: Server> Pass<'_, S> {
         let remedy = if is_too_large { "; make the job smaller, by moving data from its spec to a volume" } else { "" };
         let message =
             wire::capped(&format!("The job cannot go on, since its status cannot be stored: {failure}{remedy}"));
-        if self.remembered(|memo| memo.status_refusal.replace(message.clone())).is_none() {
+        if self.remembered(|memory| memory.status_refusal.replace(message.clone())).is_none() {
             self.outcome.lock().events.push(Event::warning("FailedUpdateStatus", message));
         }
     }
@@ -256,8 +271,8 @@ impl<S: Server> Pass<'_, S> {
     }
 
     /// Reads or changes what passes over this job remember.
-    fn remembered<T: Default>(&self, access: impl FnOnce(&mut Memo) -> T) -> T {
-        self.context.cache.lock().memo(self.id()).map(access).unwrap_or_default()
+    fn remembered<T: Default>(&self, access: impl FnOnce(&mut PassMemory) -> T) -> T {
+        self.context.cache.lock().memory(self.id()).map(access).unwrap_or_default()
     }
 
     /// Puts the reply to one of our writes in the cache.
@@ -266,7 +281,7 @@ impl<S: Server> Pass<'_, S> {
     }
 
     /// Reads an object that may not exist.
-    async fn find(&self, verb: Verb, resource: &'static Resource, name: &str) -> Result<Option<Bytes>, Failure> {
+    async fn find(&self, verb: Verb, resource: &'static Resource, name: &str) -> Result<Option<Bytes>, RequestError> {
         match self.send(verb, resource, name).await {
             Err(failure) if failure.code() == Some(404) => Ok(None),
             reply => reply.map(Some),
@@ -278,12 +293,12 @@ impl<S: Server> Pass<'_, S> {
         *wake = Some(wake.map_or(time, |earlier| earlier.min(time)));
     }
 
-    async fn send(&self, verb: Verb, resource: &'static Resource, name: &str) -> Result<Bytes, Failure> {
+    async fn send(&self, verb: Verb, resource: &'static Resource, name: &str) -> Result<Bytes, RequestError> {
         let call = Call { verb, resource, namespace: self.job.meta.namespace.clone(), name: name.to_owned() };
         self.context.server.send(call).await
     }
 
-    async fn send_to_job(&self, verb: Verb) -> Result<Bytes, Failure> {
+    async fn send_to_job(&self, verb: Verb) -> Result<Bytes, RequestError> {
         self.send(verb, self.job.kind.resource, &self.job.meta.name).await
     }
 

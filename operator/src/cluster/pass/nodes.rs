@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use k8s_openapi::jiff::Timestamp;
 use trainyard_engine::resource::NODE;
-use trainyard_engine::{Way, Work};
+use trainyard_engine::{RemovalMode, Work};
 
 use super::Pass;
 use crate::cluster::{Call, Server, Verb, wire};
@@ -20,9 +20,9 @@ impl<S: Server> Pass<'_, S> {
     /// Looks at the nodes on which pods will not terminate, and tells whether the plan must be made again.
     pub(super) async fn learn_about_nodes(&self, work: &Work) -> bool {
         let suspects = work.suspect_nodes.get(..MOST_NODES_ASKED).unwrap_or(&work.suspect_nodes);
-        let forces = work.removals.iter().any(|removal| removal.way == Way::Force);
+        let forces = work.removals.iter().any(|removal| removal.mode == RemovalMode::Force);
         let interval = if forces { FRESH_ANSWER } else { NODE_RECHECK };
-        let asked = self.context.cache.lock().memo(self.id()).and_then(|memo| memo.nodes_asked.clone());
+        let asked = self.context.cache.lock().memory(self.id()).and_then(|memory| memory.nodes_asked.clone());
         let recheck = |asked: Timestamp| asked.checked_add(interval).unwrap_or(asked);
         if let Some((_, at)) = asked.filter(|(nodes, at)| nodes == suspects && recheck(*at) > self.began) {
             self.wake_by(recheck(at));
@@ -38,9 +38,9 @@ impl<S: Server> Pass<'_, S> {
             answers.extend(reachable.map(|reachable| (node.clone(), reachable)));
         }
         let mut cache = self.context.cache.lock();
-        if let Some(memo) = cache.memo(self.id()) {
-            memo.nodes = answers;
-            memo.nodes_asked = (!suspects.is_empty()).then(|| (suspects.to_vec(), (self.context.clock)()));
+        if let Some(memory) = cache.memory(self.id()) {
+            memory.nodes = answers;
+            memory.nodes_asked = (!suspects.is_empty()).then(|| (suspects.to_vec(), (self.context.clock)()));
         }
         if !suspects.is_empty() {
             cache.touch(self.id());

@@ -3,7 +3,7 @@
 use futures::StreamExt;
 use serde_json::json;
 use trainyard_engine::resource::{POD, POD_GROUPS, SERVICE};
-use trainyard_engine::{Event, Removal, Way, Write};
+use trainyard_engine::{Event, Removal, RemovalMode, Write};
 
 use super::{MOST_IN_FLIGHT, Pass, PassError, SMALL_JOB};
 use crate::cluster::{Server, Verb};
@@ -25,7 +25,7 @@ impl<S: Server> Pass<'_, S> {
         let small = self.outcome.lock().pods <= SMALL_JOB;
         for resource in [POD, SERVICE].into_iter().chain(POD_GROUPS) {
             let done = removals.iter().zip(&results).filter(|(_, result)| matches!(result, Ok(true)));
-            let deleted = done.filter(|(removal, _)| removal.resource == resource && removal.way != Way::Stop);
+            let deleted = done.filter(|(removal, _)| removal.resource == resource && removal.mode != RemovalMode::Stop);
             self.announce(
                 Write::Delete,
                 resource,
@@ -38,13 +38,13 @@ impl<S: Server> Pass<'_, S> {
 
     /// Tells whether the object was still there.
     async fn remove_one(&self, removal: &Removal) -> Result<bool, PassError> {
-        let Removal { resource, name, uid, way } = removal;
-        let (write, request) = match way {
-            Way::Delete => (Write::Delete, Verb::Delete(json!({ "preconditions": { "uid": uid } }))),
-            Way::Force => {
+        let Removal { resource, name, uid, mode } = removal;
+        let (write, request) = match mode {
+            RemovalMode::Delete => (Write::Delete, Verb::Delete(json!({ "preconditions": { "uid": uid } }))),
+            RemovalMode::Force => {
                 (Write::Delete, Verb::Delete(json!({ "preconditions": { "uid": uid }, "gracePeriodSeconds": 0 })))
             }
-            Way::Stop => (
+            RemovalMode::Stop => (
                 Write::Stop,
                 Verb::MergePatch(json!({ "metadata": { "uid": uid }, "spec": { "activeDeadlineSeconds": 1 } })),
             ),

@@ -21,7 +21,7 @@ use self::machine::{Input, Machine, State};
 use super::client::{self, Accept, ReadError, escaped};
 use super::shared::Shared;
 use super::wire::{Frame, Frames, Page};
-use super::{Change, Failure, Feed, Topic};
+use super::{Change, RequestError, Topic, WatchSpec};
 
 /// Small, because a page is held whole, and a pod's `TF_CONFIG` can have 128 KiB.
 const PAGE: u32 = 200;
@@ -32,18 +32,18 @@ const SILENCE: Duration = Duration::from_secs(STREAM_SECONDS + 15);
 /// A stream that stays open for this long has worked, however it ends.
 const STABLE_AFTER: Duration = Duration::from_secs(5);
 
-/// Keeps the cache in step with one feed, and calls `report` after each request. It lists again whenever `relist` is
+/// Keeps the cache in step with one watch, and calls `report` after each request. It lists again whenever `relist` is
 /// notified, and returns only if the cache can no longer be trusted.
-pub async fn follow(shared: &Shared, feed: Feed, relist: &Notify, report: impl Fn(Status)) {
-    let machine = Machine::new(feed.is_lossy());
-    let mut watch = Watch { shared, feed, relist, report, machine, warned_of: None };
+pub async fn follow(shared: &Shared, watch_spec: WatchSpec, relist: &Notify, report: impl Fn(Status)) {
+    let machine = Machine::new(watch_spec.is_lossy());
+    let mut watch = Watch { shared, watch_spec, relist, report, machine, warned_of: None };
     loop {
         let result = match watch.machine.state() {
             State::Listing => watch.list().await.map(Input::Listed),
             State::Checking { .. } => watch.cluster_version().await.map(Input::Checked),
             State::Opening { .. } | State::Streaming { .. } => watch.stream().await,
             State::Dead => {
-                return error!(kind = feed.resource.kind, "the cluster has gone back to an earlier state");
+                return error!(kind = watch_spec.resource.kind, "the cluster has gone back to an earlier state");
             }
         };
         let pause = match result {
@@ -59,12 +59,12 @@ pub async fn follow(shared: &Shared, feed: Feed, relist: &Notify, report: impl F
 
 struct Watch<'a, R> {
     shared: &'a Shared,
-    feed: Feed,
+    watch_spec: WatchSpec,
     relist: &'a Notify,
     report: R,
     machine: Machine,
     /// The failure that was last logged, until a stream is stable again.
-    warned_of: Option<Failure>,
+    warned_of: Option<RequestError>,
 }
 
 impl<R: Fn(Status)> Watch<'_, R> {
@@ -73,7 +73,7 @@ impl<R: Fn(Status)> Watch<'_, R> {
     }
 
     fn fail(&mut self, ReadError { failure, retry_after }: ReadError) -> Duration {
-        let (kind, code) = (self.feed.resource.kind, failure.code());
+        let (kind, code) = (self.watch_spec.resource.kind, failure.code());
         let pause = self.step(Input::Failed { code, retry_after });
         let is_repeat = self.warned_of.as_ref().is_some_and(|earlier| earlier.code() == code);
         // An outage is logged once for all watches.
@@ -131,7 +131,7 @@ impl<R: Fn(Status)> Watch<'_, R> {
                 () = &mut probation, if !is_stable => {
                     self.step(Input::Stable);
                     if self.warned_of.take().is_some() {
-                        info!(kind = self.feed.resource.kind, "watching again");
+                        info!(kind = self.watch_spec.resource.kind, "watching again");
                     }
                 }
                 () = self.relist.notified() => return Ok(Input::RelistWanted),
@@ -156,30 +156,30 @@ impl<R: Fn(Status)> Watch<'_, R> {
     /// Returns the object's UID and version, unless it cannot be decoded.
     fn apply(&self, change: Change<'_>) -> Option<(String, u64)> {
         let mut cache = self.shared.cache.lock();
-        let applied = cache.apply(self.feed, change);
+        let applied = cache.apply(self.watch_spec, change);
         if cache.has_news() {
             self.shared.wake.notify_one();
         }
-        let kind = self.feed.resource.kind;
+        let kind = self.watch_spec.resource.kind;
         applied.inspect_err(|error| warn!(kind, "skipping an object that cannot be decoded: {error}")).ok()
     }
 
     fn collection_url(&self) -> String {
-        let namespace = if self.feed.topic == Topic::Facts { "" } else { &self.shared.options.namespace };
-        client::collection(self.feed.resource, namespace)
+        let namespace = if self.watch_spec.topic == Topic::ClusterInfo { "" } else { &self.shared.options.namespace };
+        client::collection(self.watch_spec.resource, namespace)
     }
 
-    /// The URL of the feed's objects, ready for more parameters.
+    /// The URL of the watch's objects, ready for more parameters.
     fn selected_url(&self) -> String {
         let collection = self.collection_url();
-        match self.feed.topic {
+        match self.watch_spec.topic {
             Topic::Owned(label) => format!("{collection}?labelSelector={}&", escaped(label)),
-            Topic::Notices(fields) => format!("{collection}?fieldSelector={}&", escaped(fields)),
-            Topic::Jobs | Topic::Requests | Topic::Facts => format!("{collection}?"),
+            Topic::Events(fields) => format!("{collection}?fieldSelector={}&", escaped(fields)),
+            Topic::Jobs | Topic::Requests | Topic::ClusterInfo => format!("{collection}?"),
         }
     }
 
     fn accept(&self) -> Accept {
-        Accept { metadata: self.feed.is_metadata_only(), protobuf: self.feed.takes_protobuf() }
+        Accept { metadata: self.watch_spec.is_metadata_only(), protobuf: self.watch_spec.takes_protobuf() }
     }
 }

@@ -26,12 +26,12 @@ impl Watch {
     /// A watch that has listed at version 10 and has a stable stream.
     fn streaming(lossy: bool) -> Self {
         let mut watch = Self::new(lossy);
-        watch.feed(&[Listed(10), Opened, Stable]);
+        watch.watch_spec(&[Listed(10), Opened, Stable]);
         watch
     }
 
     /// Returns the sum of the pauses.
-    fn feed(&mut self, inputs: &[Input]) -> Duration {
+    fn watch_spec(&mut self, inputs: &[Input]) -> Duration {
         let began = self.now;
         for &input in inputs {
             self.now += self.machine.step(input, self.now);
@@ -53,7 +53,7 @@ impl Watch {
             lists += u32::from(matches!(input, Listed(_)));
             streams += u32::from(matches!(input, Opened));
             assert!(streams < 1000, "the watch never pauses");
-            self.feed(&[input]);
+            self.watch_spec(&[input]);
         }
         (lists, streams)
     }
@@ -62,7 +62,7 @@ impl Watch {
 #[test]
 fn a_stream_that_runs_its_course_is_renewed_at_once_from_its_last_version() {
     let mut watch = Watch::streaming(false);
-    assert_eq!(watch.feed(&[Advanced(12), Closed]), Duration::ZERO);
+    assert_eq!(watch.watch_spec(&[Advanced(12), Closed]), Duration::ZERO);
     assert_eq!(watch.machine.state(), State::Opening { checked: None });
     assert_eq!((watch.machine.version(), watch.machine.status()), (12, Status::Watching));
 }
@@ -72,7 +72,7 @@ fn a_stream_without_bookmarks_causes_no_list_and_skips_no_change() {
     let mut watch = Watch::streaming(false);
     for version in 11..100 {
         for input in [Closed, Checked(version), Opened, Stable] {
-            watch.feed(&[input]);
+            watch.watch_spec(&[input]);
             assert_ne!(watch.machine.state(), State::Listing);
             assert_eq!((watch.machine.version(), watch.machine.status()), (10, Status::Watching));
         }
@@ -82,18 +82,18 @@ fn a_stream_without_bookmarks_causes_no_list_and_skips_no_change() {
 #[test]
 fn a_lossy_watch_that_hears_nothing_keeps_its_version_one_stream_behind_the_cluster() {
     let mut watch = Watch::streaming(true);
-    watch.feed(&[Closed, Checked(20), Opened, Stable]);
+    watch.watch_spec(&[Closed, Checked(20), Opened, Stable]);
     assert_eq!(watch.machine.version(), 10);
-    watch.feed(&[Closed, Checked(30), Opened, Stable]);
+    watch.watch_spec(&[Closed, Checked(30), Opened, Stable]);
     assert_eq!(watch.machine.version(), 20);
-    watch.feed(&[BROKEN, Checked(40)]);
+    watch.watch_spec(&[BROKEN, Checked(40)]);
     assert_eq!(watch.machine.version(), 20, "a stream that broke may not have brought everything");
 }
 
 #[test]
 fn a_lossy_watch_goes_on_from_the_present_instead_of_listing_again() {
     for (mut watch, code) in [(Watch::new(true), 504), (Watch::streaming(true), 410)] {
-        watch.feed(&[refused(code), BROKEN, Checked(50), Opened]);
+        watch.watch_spec(&[refused(code), BROKEN, Checked(50), Opened]);
         assert_eq!((watch.machine.version(), watch.machine.status()), (50, Status::Watching));
     }
 }
@@ -113,7 +113,7 @@ fn errors_inside_streams_back_off_and_cause_lists_only_if_the_version_is_at_faul
 fn retry_after_is_obeyed_up_to_a_minute() {
     for (asked, paused) in [(20, 20), (u64::MAX, 60)] {
         let failure = Input::Failed { code: Some(429), retry_after: Some(Duration::from_secs(asked)) };
-        assert_eq!(Watch::streaming(false).feed(&[failure]), Duration::from_secs(paused));
+        assert_eq!(Watch::streaming(false).watch_spec(&[failure]), Duration::from_secs(paused));
     }
 }
 
@@ -121,12 +121,12 @@ fn retry_after_is_obeyed_up_to_a_minute() {
 fn a_watch_counts_as_failing_from_its_first_error_until_a_stream_is_stable() {
     let mut watch = Watch::streaming(false);
     let since = watch.now;
-    watch.feed(&[BROKEN, Checked(10), Opened, refused(403), Checked(10)]);
+    watch.watch_spec(&[BROKEN, Checked(10), Opened, refused(403), Checked(10)]);
     assert_eq!(watch.machine.status(), Status::Failing { since, listed: true, denied: true });
 
-    watch.feed(&[Opened, Stable]);
+    watch.watch_spec(&[Opened, Stable]);
     let since = watch.now;
-    assert_eq!(watch.feed(&[BROKEN]), Duration::from_millis(100));
+    assert_eq!(watch.watch_spec(&[BROKEN]), Duration::from_millis(100));
     assert_eq!(watch.machine.status(), Status::Failing { since, listed: true, denied: false });
 }
 
@@ -134,10 +134,10 @@ fn a_watch_counts_as_failing_from_its_first_error_until_a_stream_is_stable() {
 fn a_cluster_that_has_gone_back_kills_every_watch_but_a_lossy_one() {
     for inputs in [[BROKEN, Checked(9)], [Closed, Checked(9)], [refused(410), Listed(9)], [RelistWanted, Listed(9)]] {
         let mut watch = Watch::streaming(false);
-        watch.feed(&inputs);
+        watch.watch_spec(&inputs);
         assert_eq!((watch.machine.state(), watch.machine.status()), (State::Dead, Status::Dead), "{inputs:?}");
     }
     let mut watch = Watch::streaming(true);
-    watch.feed(&[BROKEN, Checked(9), Opened]);
+    watch.watch_spec(&[BROKEN, Checked(9), Opened]);
     assert_eq!((watch.machine.version(), watch.machine.status()), (9, Status::Watching));
 }

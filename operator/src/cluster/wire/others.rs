@@ -9,7 +9,7 @@ use serde_json::{Result, Value};
 use trainyard_engine::blueprint::{JobMeta, Labels};
 use trainyard_engine::kinds::{Kind, Queue};
 use trainyard_engine::resource::{POD_GROUPS, Resource};
-use trainyard_engine::{Group, Notice, Object, Request};
+use trainyard_engine::{EventNote, Group, Object, Request};
 
 use super::{Encoded, Header, Meta, capped};
 
@@ -127,10 +127,10 @@ pub fn command(resource: &'static Resource, json: &str) -> Result<Option<(String
 
 /// Decodes an Event into the name and UID of the object it is about, and what it says. Of Events about pods, only those
 /// that explain a `ContainerCreating` are of use.
-pub fn notice(json: &str) -> Result<Option<(String, String, Notice)>> {
+pub fn notice(json: &str) -> Result<Option<(String, String, EventNote)>> {
     let event: Value = serde_json::from_str(json)?;
     let about = &event["involvedObject"];
-    let notice = Notice { reason: text(&event["reason"]), message: text(&event["message"]) };
+    let notice = EventNote { reason: text(&event["reason"]), message: text(&event["message"]) };
     if about["kind"] == "Pod" && !SETUP_FAILURES.contains(&notice.reason.as_str()) {
         return Ok(None);
     }

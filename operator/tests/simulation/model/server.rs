@@ -1,7 +1,7 @@
 //! The API server's answers to the operator.
 
 use serde_json::{Value, json};
-use trainyard::cluster::{Call, Failure, Verb};
+use trainyard::cluster::{Call, RequestError, Verb};
 use trainyard_engine::resource::POD;
 
 use super::store::GRACE_SECONDS;
@@ -9,7 +9,7 @@ use super::{Actor, BANNED, Banned, Cluster, Life, is_stop, text};
 use crate::spec::INVALID_IMAGE;
 
 impl Cluster {
-    pub fn serve(&mut self, call: &Call) -> Result<Value, Failure> {
+    pub fn serve(&mut self, call: &Call) -> Result<Value, RequestError> {
         let Call { verb, resource, name, .. } = call;
         let stored = self.store.get(resource, name).cloned();
         let stored = match (verb, stored) {
@@ -68,7 +68,7 @@ impl Cluster {
     }
 
     /// Admission comes before storage, so a full quota refuses even a pod that exists.
-    fn create(&mut self, call: &Call, object: &Value, exists: bool) -> Result<Value, Failure> {
+    fn create(&mut self, call: &Call, object: &Value, exists: bool) -> Result<Value, RequestError> {
         let is_pod = call.resource == POD;
         if is_pod && object["spec"]["containers"][0]["image"] == INVALID_IMAGE {
             return refuse(422, "the Pod is not acceptable: spec.containers[0].image");
@@ -94,8 +94,8 @@ pub fn metadata_of(object: &Value) -> Value {
     json!({ "metadata": object["metadata"] })
 }
 
-fn refuse(code: u16, message: &str) -> Result<Value, Failure> {
-    Err(Failure::Refused { code, message: message.to_owned() })
+fn refuse(code: u16, message: &str) -> Result<Value, RequestError> {
+    Err(RequestError::Refused { code, message: message.to_owned() })
 }
 
 fn merge(target: &mut Value, patch: &Value) {

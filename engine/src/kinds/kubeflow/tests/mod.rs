@@ -9,9 +9,9 @@ use trainyard_api::common::{JobStatus, Severity};
 
 use super::*;
 use crate::blueprint::{
-    Action, Addition, Blueprint, Cleanup, Containers, Count, Duty, JobMeta, LivePod, Need, Trigger, Upkeep,
+    Action, Addition, Blueprint, Cleanup, Containers, Count, JobMeta, LivePod, Need, Purpose, Trigger, UpdatePolicy,
 };
-use crate::kinds::{Facts, Input, Settings};
+use crate::kinds::{ClusterInfo, Input, Settings};
 
 /// A job named `j` in `ns`. In `roles`, a number stands for that many replicas, and a missing template is supplied.
 struct Job {
@@ -43,8 +43,14 @@ fn job(kind: &'static Kind, roles: &str, rest: &str) -> Job {
 impl Job {
     fn blueprint(&self) -> Blueprint {
         let job = JobMeta { name: self.name.clone(), namespace: "ns".into(), ..JobMeta::default() };
-        let (spec, facts) = (self.spec.to_string(), Facts::default());
-        let input = Input { job: &job, spec: &spec, status: &Value::Null, settings: &self.settings, facts: &facts };
+        let (spec, cluster_info) = (self.spec.to_string(), ClusterInfo::default());
+        let input = Input {
+            job: &job,
+            spec: &spec,
+            status: &Value::Null,
+            settings: &self.settings,
+            cluster_info: &cluster_info,
+        };
         (self.kind.blueprint)(&input).unwrap()
     }
 
@@ -84,7 +90,8 @@ impl Job {
     }
 
     fn companion(&self, kind: &str, pods: &[LivePod<'_>]) -> Companion {
-        let companions = self.blueprint().parts.companions(&Roster { pods: pods.to_vec(), ..Roster::default() });
+        let companions =
+            self.blueprint().parts.companions(&Membership { pods: pods.to_vec(), ..Membership::default() });
         companions.into_iter().find(|companion| companion.resource.kind == kind).unwrap()
     }
 }

@@ -103,7 +103,7 @@ fn an_account_that_the_user_names_is_bound_and_never_taken_over() {
     let roles = "Launcher: {template: {spec: {serviceAccountName: mine, containers: [{name: l, image: i}]}}}";
     let job = job(&MPI_JOB, roles, "");
     let account = job.companion("ServiceAccount", &[]);
-    assert_eq!((account.name.as_str(), account.upkeep), ("mine", Upkeep::IfMissing));
+    assert_eq!((account.name.as_str(), account.update_policy), ("mine", UpdatePolicy::IfMissing));
     assert_eq!(job.companion("RoleBinding", &[]).body["subjects"][0]["name"], "mine");
 }
 

@@ -36,7 +36,12 @@ fn in_a_sparse_cluster_every_task_is_at_its_own_index_and_knows_every_server() {
 fn servers_serve_and_so_do_workers_under_a_chief_that_has_servers() {
     let serving = |roles| {
         let roles = job(&TF_JOB, roles, "").blueprint().roles;
-        roles.into_iter().filter(|role| role.duty == Duty::Serve).map(|role| role.name).collect::<Vec<_>>().join(" ")
+        roles
+            .into_iter()
+            .filter(|role| role.purpose == Purpose::Serve)
+            .map(|role| role.name)
+            .collect::<Vec<_>>()
+            .join(" ")
     };
     assert_eq!(serving("{PS: 1, Worker: 2}"), "PS");
     assert_eq!(serving("{Chief: 1, Worker: 2}"), "");

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use trainyard_api::volcano::Task;
 use trainyard_api::volcano::plugins::{Env, HcclRank, Mpi, Pytorch, Tensorflow};
 
-use super::{Job, Plugin, port};
+use super::{JobView, Plugin, port};
 use crate::blueprint::Containers::{All, Regular};
 use crate::blueprint::Wiring;
 
@@ -23,14 +23,14 @@ done"#;
 const HCCL_RANK: &str = "hccl/rankIndex";
 
 impl Plugin for Env {
-    fn wire(&self, _: Job<'_>, _: &Task, index: u32, wiring: &mut Wiring) {
+    fn wire(&self, _: JobView<'_>, _: &Task, index: u32, wiring: &mut Wiring) {
         wiring.env(&All, "VK_TASK_INDEX", index);
         wiring.env(&All, "VC_TASK_INDEX", index);
     }
 }
 
 impl Plugin for Pytorch {
-    fn wire(&self, job: Job<'_>, task: &Task, index: u32, wiring: &mut Wiring) {
+    fn wire(&self, job: JobView<'_>, task: &Task, index: u32, wiring: &mut Wiring) {
         let Some(master) = job.spec.task(&self.master) else { return };
         let address = job.hosts(master).host(0);
         let workers = if self.worker == self.master { 0 } else { job.replicas(&self.worker) };
@@ -54,7 +54,7 @@ impl Plugin for Pytorch {
 }
 
 impl Plugin for Tensorflow {
-    fn wire(&self, job: Job<'_>, task: &Task, index: u32, wiring: &mut Wiring) {
+    fn wire(&self, job: JobView<'_>, task: &Task, index: u32, wiring: &mut Wiring) {
         if job.spec.tasks.len() == 1 && task.replicas == 1 {
             return;
         }
@@ -69,7 +69,7 @@ impl Plugin for Tensorflow {
 }
 
 impl Plugin for Mpi {
-    fn wire(&self, job: Job<'_>, task: &Task, _: u32, wiring: &mut Wiring) {
+    fn wire(&self, job: JobView<'_>, task: &Task, _: u32, wiring: &mut Wiring) {
         if task.name == self.master {
             let Some(workers) = job.spec.task(&self.worker) else { return };
             wiring.env(&All, "MPI_HOST", job.hosts(workers).list().join(","));
@@ -79,7 +79,7 @@ impl Plugin for Mpi {
 }
 
 impl Plugin for HcclRank {
-    fn wire(&self, job: Job<'_>, task: &Task, index: u32, wiring: &mut Wiring) {
+    fn wire(&self, job: JobView<'_>, task: &Task, index: u32, wiring: &mut Wiring) {
         let given = |value: &Value| value.as_str().filter(|text| !text.is_empty()).map(str::to_owned);
         if task.template.0.get("metadata").and_then(|metadata| given(&metadata["annotations"][HCCL_RANK])).is_some() {
             return;
@@ -92,7 +92,7 @@ impl Plugin for HcclRank {
 }
 
 /// Masters come first and workers after them. Other tasks have no rank.
-fn rank(job: Job<'_>, [master, worker]: [&str; 2], task: &Task, index: u32) -> Option<u32> {
+fn rank(job: JobView<'_>, [master, worker]: [&str; 2], task: &Task, index: u32) -> Option<u32> {
     if task.name == master {
         return Some(index);
     }

@@ -8,17 +8,17 @@ mod svc;
 use trainyard_api::volcano::plugins::{Plugins, SvcOptions};
 use trainyard_api::volcano::{Hosts, JobSpec, Task};
 
-use crate::blueprint::{Addition, Companion, JobMeta, Roster, Wiring};
+use crate::blueprint::{Addition, Companion, JobMeta, Membership, Wiring};
 
 /// The job that a plugin works on.
 #[derive(Clone, Copy)]
-pub struct Job<'a> {
+pub struct JobView<'a> {
     pub meta: &'a JobMeta,
     pub spec: &'a JobSpec,
     pub svc_options: &'a SvcOptions,
 }
 
-impl<'a> Job<'a> {
+impl<'a> JobView<'a> {
     pub fn hosts(&self, task: &'a Task) -> Hosts<'a> {
         Hosts::new(&self.meta.name, task)
     }
@@ -37,10 +37,10 @@ impl<'a> Job<'a> {
 /// One plugin, with its arguments.
 pub trait Plugin {
     /// Adds its part to the pod of one replica.
-    fn wire(&self, job: Job<'_>, task: &Task, index: u32, wiring: &mut Wiring);
+    fn wire(&self, job: JobView<'_>, task: &Task, index: u32, wiring: &mut Wiring);
 
     /// The objects that it needs.
-    fn companions(&self, _job: Job<'_>, _roster: &Roster<'_>) -> Vec<Companion> {
+    fn companions(&self, _job: JobView<'_>, _membership: &Membership<'_>) -> Vec<Companion> {
         Vec::new()
     }
 }

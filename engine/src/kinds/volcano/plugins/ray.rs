@@ -4,13 +4,13 @@ use serde_json::{Value, json};
 use trainyard_api::volcano::Task;
 use trainyard_api::volcano::plugins::Ray;
 
-use super::{Job, Plugin, port};
-use crate::blueprint::{Addition, Companion, Containers, Lifetime, Roster, Upkeep, Wiring};
+use super::{JobView, Plugin, port};
+use crate::blueprint::{Addition, Companion, Containers, Lifetime, Membership, UpdatePolicy, Wiring};
 use crate::kinds::volcano::pod::task_selector;
 use crate::resource::SERVICE;
 
 impl Plugin for Ray {
-    fn wire(&self, job: Job<'_>, task: &Task, _: u32, wiring: &mut Wiring) {
+    fn wire(&self, job: JobView<'_>, task: &Task, _: u32, wiring: &mut Wiring) {
         let Some(head) = job.spec.task(&self.head) else { return };
         let start = |flags: String| Addition::Field("command", json!(["sh", "-c", format!("ray start {flags}")]));
         let Self { port: gcs, dashboard_port, client_port, .. } = self;
@@ -32,7 +32,7 @@ impl Plugin for Ray {
         }
     }
 
-    fn companions(&self, job: Job<'_>, _: &Roster<'_>) -> Vec<Companion> {
+    fn companions(&self, job: JobView<'_>, _: &Membership<'_>) -> Vec<Companion> {
         let head = job.spec.task(&self.head).and_then(|head| head.template.container(&self.head_container));
         let declared = head.and_then(|head| head["ports"].as_array()).map_or(&[][..], Vec::as_slice);
         let ports = ports(self).map(|(name, number)| {
@@ -46,7 +46,7 @@ impl Plugin for Ray {
             name: job.object("head-svc"),
             body: json!({ "spec": { "selector": task_selector(job.meta, &self.head), "ports": ports } }),
             lifetime: Lifetime::Run,
-            upkeep: Upkeep::Owned(&[]),
+            update_policy: UpdatePolicy::Owned(&[]),
         }]
     }
 }

@@ -8,15 +8,15 @@ use ssh_key::{LineEnding, PrivateKey};
 use trainyard_api::volcano::Task;
 use trainyard_api::volcano::plugins::Ssh;
 
-use super::{Job, Plugin};
-use crate::blueprint::{Addition, Companion, Containers, Lifetime, Roster, Upkeep, Wiring};
+use super::{JobView, Plugin};
+use crate::blueprint::{Addition, Companion, Containers, Lifetime, Membership, UpdatePolicy, Wiring};
 use crate::resource::SECRET;
 
 /// The names are Volcano's, which scripts refer to. OpenSSH tells a key's type by its content.
 const FILES: [&str; 4] = ["id_rsa", "id_rsa.pub", "authorized_keys", "config"];
 
 impl Plugin for Ssh {
-    fn wire(&self, job: Job<'_>, _: &Task, _: u32, wiring: &mut Wiring) {
+    fn wire(&self, job: JobView<'_>, _: &Task, _: u32, wiring: &mut Wiring) {
         let name = job.object("ssh");
         let items = FILES.map(|file| json!({ "key": file, "path": format!(".ssh/{file}") }));
         // The files belong to root, and another directory means another user.
@@ -29,9 +29,9 @@ impl Plugin for Ssh {
         wiring.add(&Containers::All, Addition::Mount(mount));
     }
 
-    fn companions(&self, job: Job<'_>, roster: &Roster<'_>) -> Vec<Companion> {
+    fn companions(&self, job: JobView<'_>, membership: &Membership<'_>) -> Vec<Companion> {
         let keys = if self.private_key.is_empty() {
-            roster.entropy.and_then(|seed| key_pair(&seed).ok())
+            membership.entropy.and_then(|seed| key_pair(&seed).ok())
         } else {
             Some((self.private_key.clone(), self.public_key.clone()))
         };
@@ -43,7 +43,7 @@ impl Plugin for Ssh {
                 name: job.object("ssh"),
                 body: json!({ "stringData": files }),
                 lifetime: Lifetime::Job,
-                upkeep: Upkeep::IfMissing,
+                update_policy: UpdatePolicy::IfMissing,
             }
         });
         secret.into_iter().collect()
@@ -56,7 +56,7 @@ fn key_pair(seed: &[u8; 32]) -> ssh_key::Result<(String, String)> {
 }
 
 /// Hosts are given as patterns, so that the file stays right when a task is scaled.
-fn config(job: Job<'_>, port: u16) -> String {
+fn config(job: JobView<'_>, port: u16) -> String {
     let mut tasks: Vec<_> = job.spec.tasks.iter().collect();
     // The first match wins, and the pattern of task `a` also matches the pods of task `a-b`.
     tasks.sort_by_key(|task| Reverse(task.name.len()));

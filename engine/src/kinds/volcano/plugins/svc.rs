@@ -4,13 +4,13 @@ use serde_json::{Map, json};
 use trainyard_api::volcano::Task;
 use trainyard_api::volcano::plugins::Svc;
 
-use super::{Job, Plugin};
-use crate::blueprint::{Addition, Companion, Containers, Lifetime, Roster, Upkeep, Wiring};
+use super::{JobView, Plugin};
+use crate::blueprint::{Addition, Companion, Containers, Lifetime, Membership, UpdatePolicy, Wiring};
 use crate::kinds::volcano::pod::selector;
 use crate::resource::{CONFIG_MAP, NETWORK_POLICY, SERVICE};
 
 impl Plugin for Svc {
-    fn wire(&self, job: Job<'_>, task: &Task, index: u32, wiring: &mut Wiring) {
+    fn wire(&self, job: JobView<'_>, task: &Task, index: u32, wiring: &mut Wiring) {
         let name = job.object("svc");
         wiring.defaults.push(("hostname", format!("{}-{index}", job.hosts(task).prefix()).into()));
         wiring.defaults.push(("subdomain", job.meta.name.as_str().into()));
@@ -25,13 +25,13 @@ impl Plugin for Svc {
         }
     }
 
-    fn companions(&self, job: Job<'_>, _: &Roster<'_>) -> Vec<Companion> {
+    fn companions(&self, job: JobView<'_>, _: &Membership<'_>) -> Vec<Companion> {
         let companion = |resource, name, body, kept_current| Companion {
             resource,
             name,
             body,
             lifetime: Lifetime::Run,
-            upkeep: Upkeep::Owned(kept_current),
+            update_policy: UpdatePolicy::Owned(kept_current),
         };
         let service = json!({ "spec": {
             "clusterIP": "None",
@@ -55,7 +55,7 @@ impl Plugin for Svc {
     }
 }
 
-fn host_lists(job: Job<'_>) -> Map<String, serde_json::Value> {
+fn host_lists(job: JobView<'_>) -> Map<String, serde_json::Value> {
     let entries = job.spec.tasks.iter().flat_map(|task| {
         let (hosts, [hosts_key, count_key]) = (job.hosts(task).list(), variables(task));
         [

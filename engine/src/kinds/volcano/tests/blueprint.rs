@@ -3,11 +3,11 @@ use crate::blueprint::Trigger;
 use crate::kinds::Queue;
 use crate::resource::VOLCANO_POD_GROUP;
 
-fn with_volcano() -> Facts {
+fn with_volcano() -> ClusterInfo {
     let queue = |state: &str, parent: &str| Queue { state: state.into(), parent: parent.into(), forwards: false };
     let queues =
         [("default", queue("Open", "team")), ("team", queue("Open", "root")), ("shut", queue("Closed", "root"))];
-    Facts {
+    ClusterInfo {
         pod_group_apis: [VOLCANO_POD_GROUP].into(),
         priorities: [("high".to_owned(), 10)].into(),
         queues: queues.map(|(name, queue)| (name.to_owned(), queue)).into(),
@@ -44,15 +44,15 @@ fn pod_pending_matches_only_a_policy_with_a_usable_timeout() {
 
 #[test]
 fn the_scheduler_is_volcanos_only_where_it_is_installed() {
-    let scheduler = |facts: &Facts, name: &str| {
-        let job = job_in(facts, &format!("{{schedulerName: '{name}', tasks: [{{}}]}}"), &Value::Null);
+    let scheduler = |cluster_info: &ClusterInfo, name: &str| {
+        let job = job_in(cluster_info, &format!("{{schedulerName: '{name}', tasks: [{{}}]}}"), &Value::Null);
         json!(
             wiring(&job, 0, 0).defaults.into_iter().find(|(field, _)| *field == "schedulerName").map(|(_, name)| name)
         )
     };
     let names = ["", "volcano", "other"];
     assert_eq!(json!(names.map(|name| scheduler(&with_volcano(), name))), json!(["volcano", "volcano", "other"]));
-    assert_eq!(json!(names.map(|name| scheduler(&Facts::default(), name))), json!([null, null, "other"]));
+    assert_eq!(json!(names.map(|name| scheduler(&ClusterInfo::default(), name))), json!([null, null, "other"]));
 }
 
 #[test]

@@ -89,7 +89,7 @@ fn the_ssh_secret_holds_a_matching_pair_and_is_left_out_without_entropy() {
          Host j-a-b-* !*.*\n  HostName %h.s\nHost j-a-b-* j-a-b-*.s\n  Port 2222\n\
          Host j-a-* !*.*\n  HostName %h.j\nHost j-a-* j-a-*.j\n  Port 2222\n"
     );
-    assert_eq!(job.parts.companions(&Roster::default()), []);
+    assert_eq!(job.parts.companions(&Membership::default()), []);
 }
 
 #[test]

@@ -2,7 +2,7 @@ use k8s_openapi::jiff::Timestamp;
 use trainyard_api::common::{JobStatus, Phase};
 
 use super::*;
-use crate::Census;
+use crate::PodCounts;
 use crate::kinds::Report;
 
 /// A job of three replicas, whose status is written step by step, 61 s apart.
@@ -19,11 +19,12 @@ impl Life {
     /// Writes the status for a common one and for pods that are pending, running and terminating. Gives the phase.
     fn step(&mut self, common: &str, [pending, running, terminating]: [u32; 3]) -> String {
         let common: JobStatus = serde_json::from_value(yaml(common)).unwrap();
-        let job = job_in(&Facts::default(), "{plugins: {env: []}, tasks: [{name: w, replicas: 3}]}", &self.stored);
-        let census = &[Census { pending, running, terminating, ..Census::default() }];
+        let job =
+            job_in(&ClusterInfo::default(), "{plugins: {env: []}, tasks: [{name: w, replicas: 3}]}", &self.stored);
+        let pod_counts = &[PodCounts { pending, running, terminating, ..PodCounts::default() }];
         let write = |stored, second| {
             let now = Timestamp::from_second(second).unwrap();
-            (KIND.status.write)(&Report { status: &common, stored, blueprint: Some(&job), census, now }).unwrap()
+            (KIND.status.write)(&Report { status: &common, stored, blueprint: Some(&job), pod_counts, now }).unwrap()
         };
         self.second += 61;
         let written = write(&self.stored, self.second);

@@ -5,7 +5,7 @@ use std::hash::Hasher;
 use serde_json::{Map, Value, json};
 use trainyard_api::common::{JobStatus, keys};
 
-use super::blueprint::{Addition, Blueprint, Companion, Containers, Role, RoleId, Upkeep, Wiring};
+use super::blueprint::{Addition, Blueprint, Companion, Containers, Role, RoleId, UpdatePolicy, Wiring};
 use super::resource::{POD, Resource, SERVICE};
 
 type Fields = Map<String, Value>;
@@ -82,7 +82,7 @@ pub(super) fn companion_fingerprint(companion: &Companion) -> u64 {
 }
 
 fn kept_fields(companion: &Companion) -> impl Iterator<Item = (&'static str, Option<&Value>)> {
-    let paths = if let Upkeep::Owned(paths) = companion.upkeep { paths } else { &[] };
+    let paths = if let UpdatePolicy::Owned(paths) = companion.update_policy { paths } else { &[] };
     paths.iter().map(|&path| (path, companion.body.pointer(path)))
 }
 

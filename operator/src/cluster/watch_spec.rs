@@ -15,7 +15,7 @@ const POD_GROUP_REFUSALS: &str = "involvedObject.kind=PodGroup,type=Normal,reaso
 
 /// Which objects one watch follows.
 #[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
-pub struct Feed {
+pub struct WatchSpec {
     /// The type of object.
     pub resource: &'static Resource,
     /// What the objects are to us.
@@ -32,12 +32,12 @@ pub enum Topic {
     /// Requests for an action on a job.
     Requests,
     /// Events, selected by these fields.
-    Notices(&'static str),
+    Events(&'static str),
     /// Objects outside namespaces that say what the cluster has.
-    Facts,
+    ClusterInfo,
 }
 
-/// What a kind's jobs need of a feed before they may have passes.
+/// What a kind's jobs need of a watch before they may have passes.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Need {
     /// They do not wait for it.
@@ -50,25 +50,29 @@ pub(super) enum Need {
     Current,
 }
 
-impl Feed {
-    /// The CRDs, from which all other feeds follow.
-    pub const CRDS: Self = Self { resource: resource::CRD, topic: Topic::Facts };
+impl WatchSpec {
+    /// The CRDs, from which all other watches follow.
+    pub const CRDS: Self = Self { resource: resource::CRD, topic: Topic::ClusterInfo };
 
-    /// The feeds that a kind needs, given the names of the cluster's CRDs.
+    /// The watches that a kind needs, given the names of the cluster's CRDs.
     pub fn of_kind(kind: &Kind, installed: impl Fn(&str) -> bool) -> BTreeSet<Self> {
-        let feed = |resource, topic| Self { resource, topic };
+        let watch_spec = |resource, topic| Self { resource, topic };
         let served = |resource: &&'static Resource| installed(&resource.crd_name());
         let groups: Vec<_> = POD_GROUPS.into_iter().filter(served).collect();
         let owned = [resource::POD].into_iter().chain(kind.owns.iter().copied()).chain(groups.iter().copied());
-        let mut feeds: BTreeSet<_> = owned.map(|resource| feed(resource, Topic::Owned(kind.watch_label))).collect();
-        feeds.extend([feed(kind.resource, Topic::Jobs), feed(resource::EVENT, Topic::Notices(POD_WARNINGS))]);
-        feeds.extend(kind.requests.filter(served).map(|resource| feed(resource, Topic::Requests)));
-        feeds.extend(Some(resource::VOLCANO_QUEUE).filter(served).map(|resource| feed(resource, Topic::Facts)));
+        let mut watch_specs: BTreeSet<_> =
+            owned.map(|resource| watch_spec(resource, Topic::Owned(kind.watch_label))).collect();
+        watch_specs
+            .extend([watch_spec(kind.resource, Topic::Jobs), watch_spec(resource::EVENT, Topic::Events(POD_WARNINGS))]);
+        watch_specs.extend(kind.requests.filter(served).map(|resource| watch_spec(resource, Topic::Requests)));
+        watch_specs.extend(
+            Some(resource::VOLCANO_QUEUE).filter(served).map(|resource| watch_spec(resource, Topic::ClusterInfo)),
+        );
         if !groups.is_empty() {
-            feeds.insert(feed(resource::PRIORITY_CLASS, Topic::Facts));
-            feeds.insert(feed(resource::EVENT, Topic::Notices(POD_GROUP_REFUSALS)));
+            watch_specs.insert(watch_spec(resource::PRIORITY_CLASS, Topic::ClusterInfo));
+            watch_specs.insert(watch_spec(resource::EVENT, Topic::Events(POD_GROUP_REFUSALS)));
         }
-        feeds
+        watch_specs
     }
 
     /// Whether jobs can run without it, should it be forbidden or not served.
@@ -76,18 +80,18 @@ impl Feed {
         match self.topic {
             Topic::Jobs => false,
             Topic::Owned(_) => POD_GROUPS.contains(&self.resource),
-            Topic::Requests | Topic::Notices(_) => true,
-            Topic::Facts => self != Self::CRDS,
+            Topic::Requests | Topic::Events(_) => true,
+            Topic::ClusterInfo => self != Self::CRDS,
         }
     }
 
     /// Whether some of its changes may be missed. Events only explain, and are repeated while their cause lasts. The API
     /// server has no cache of them, so each list reads every Event in the cluster.
     pub(super) fn is_lossy(self) -> bool {
-        matches!(self.topic, Topic::Notices(_))
+        matches!(self.topic, Topic::Events(_))
     }
 
-    /// What a kind needs of this feed, which is one of [`Feed::of_kind`].
+    /// What a kind needs of this watch, which is one of [`WatchSpec::of_kind`].
     pub(super) fn need(self, kind: &Kind, settings: &Settings) -> Need {
         let is_volcano_job = kind.resource.group() == "batch.volcano.sh";
         let gang_api = match settings.gang_scheduler.as_deref() {
