@@ -1,10 +1,12 @@
+//! The time of one pass.
+
 use std::cell::Cell;
 use std::time::Duration;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use k8s_openapi::jiff::Timestamp;
 
-/// The time of one pass. Asking whether a time has come sets an alarm for it, so no deadline can lack its wake-up.
+/// Asking whether a time has come sets an alarm for it, so no deadline can lack its wake-up.
 pub struct Clock {
     pub now: Timestamp,
     alarm: Cell<Option<Timestamp>>,
@@ -23,37 +25,42 @@ impl Clock {
         time <= self.now
     }
 
-    /// The end of a wait, if it has come.
-    pub fn elapsed(&self, since: Timestamp, wait: Duration) -> Option<Timestamp> {
-        Some(after(since, wait)).filter(|&end| self.reached(end))
+    /// Whether a wait is over.
+    pub fn elapsed(&self, since: Timestamp, wait: Duration) -> bool {
+        self.reached(after(since, wait))
     }
 
-    /// [`Self::elapsed`], for a time-out. Something may have happened in time that the cache has not shown yet, so the
+    /// Whether a time-out has run out. Something may have happened in time that the cache has not shown yet, so the
     /// plan then holds only once a live read has confirmed the cache.
-    pub fn expired(&self, since: Timestamp, timeout: Duration) -> Option<Timestamp> {
-        let expiry = self.elapsed(since, timeout)?;
-        self.latest_expiry.set(self.latest_expiry.get().max(Some(expiry)));
-        Some(expiry)
-    }
-
-    pub fn latest_expiry(&self) -> Option<Timestamp> {
-        self.latest_expiry.get()
+    pub fn expired(&self, since: Timestamp, timeout: Duration) -> bool {
+        let expiry = after(since, timeout);
+        let expired = self.reached(expiry);
+        if expired {
+            self.latest_expiry.set(self.latest_expiry.get().max(Some(expiry)));
+        }
+        expired
     }
 
     pub fn next_alarm(&self) -> Option<Timestamp> {
         self.alarm.get()
     }
 
-    pub fn stamp(&self) -> Time {
-        stamp(self.now)
+    pub fn latest_expiry(&self) -> Option<Timestamp> {
+        self.latest_expiry.get()
+    }
+
+    /// The present in whole seconds, like every time that the API stores.
+    pub fn second(&self) -> Timestamp {
+        stamp(self.now).0
     }
 }
 
+/// A wait too long for the calendar never ends.
 pub fn after(time: Timestamp, wait: Duration) -> Timestamp {
     time.checked_add(wait).unwrap_or(Timestamp::MAX)
 }
 
-/// Zero if `later` is not.
+/// The time from one moment to another, or zero if they are the wrong way round.
 pub fn between(earlier: Timestamp, later: Timestamp) -> Duration {
     later.duration_since(earlier).try_into().unwrap_or_default()
 }

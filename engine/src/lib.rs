@@ -1,69 +1,69 @@
-//! The decisions: `(Blueprint, JobStatus, Observed, now) -> Plan`. Nothing here does I/O or knows a kind by name.
+//! Trainyard's decisions. Nothing here does I/O or reads a clock, and only [`kinds`] knows a kind by name.
 //!
-//! A pass has three steps, and each sees only the result of the one before:
+//! [`plan`] takes one job through four steps. Each uses the results of those before it, and none calls a later one.
 //!
-//! 1. `record` turns what happened to the pods into the next status.
-//! 2. `converge` lists the writes that bring the cluster in line with that status. So whatever a write rests on is in
-//!    the status, which is stored first, and the operator can stop between any two requests.
-//! 3. `explain` puts into words what holds the job up.
+//! | Step | From | To |
+//! |---|---|---|
+//! | `assess` | the pods and the job's state | faults and successes that the state does not have yet |
+//! | `decide` | those, and the job's rules | transitions, which are the only way in which the state changes |
+//! | `converge` | the new state | the writes that bring the cluster in line with it, and the waits that hold any back |
+//! | `report` | transitions and waits | the next status, events and metrics |
 //!
-//! A pod carries its attempt and its incarnation, and the status has the current ones. To write a pod off is to raise
-//! one of the two numbers: from then on the pod is known as accounted for, however often and however late it is seen.
+//! Writes follow from the new state alone, and that is stored first. So the operator can stop between any two requests.
+//! `docs/architecture.md` has a glossary and a diagram of the states.
 
-mod announce;
+mod assess;
 pub mod blueprint;
-mod cause;
 mod clock;
 mod converge;
-mod explain;
+mod decide;
+pub mod event;
+pub mod failure;
+mod inputs;
 pub mod kinds;
-mod observed;
-pub mod ownership;
+pub mod observed;
 mod plan;
-mod pod;
-mod record;
-mod refusal;
+mod pod_index;
 pub mod render;
+mod report;
 pub mod resource;
-mod roll;
+mod state;
+pub mod text;
+mod wait;
+mod work;
 
-pub use announce::{Event, Milestone};
-pub use cause::describe as describe_failure;
 use k8s_openapi::jiff::Timestamp;
-pub use observed::{EventNote, Group, Object, Observed, Owned, Request};
-pub use plan::{NewReplica, Plan, Removal, RemovalMode, Work};
-pub use pod::{Deletion, Disruption, End, Exit, Pod, PodPhase, Trouble};
-pub use record::{ROOT_CAUSE, phase as phase_of};
-pub use refusal::{Refusal, RefusalCause, Refusals, Target, Write};
-pub use roll::PodCounts;
 use trainyard_api::common::{JobStatus, Problem};
 
 use self::blueprint::{Blueprint, JobMeta};
-use self::clock::Clock;
+use self::inputs::Inputs;
+use self::observed::Observed;
+pub use self::plan::{Plan, PodCounts};
 use self::resource::Resource;
-use self::roll::Roll;
+pub use self::state::phase_of;
+use self::state::{JobState, Transition};
+pub use self::work::{NewReplica, Removal, RemovalMode, Work};
 
 /// Decides what to record and what to do about one job.
 pub fn plan(blueprint: &Blueprint, stored: &JobStatus, observed: &Observed<'_>, now: Timestamp) -> Plan {
-    let roll = Roll::call(blueprint, stored, observed);
-    let scene = Scene { blueprint, observed, roll: &roll, clock: &Clock::new(now) };
-    let record::Recorded { mut status, rests_on_absence } = record::advance(scene, stored);
-    let work = converge::work(scene, &status);
-    let holds = explain::holds(scene, &status, &work);
-    status.message = explain::message(scene, &status, &holds);
-    let (events, milestones) = announce::changes(scene, stored, &status, &holds);
+    let before = JobState::from_status(stored, now);
+    let inputs = Inputs::new(blueprint, &before, observed, now);
+    let decide::Decisions { state, transitions, rests_on_absence } = decide::decide(&inputs, before);
+    let (work, waits) = converge::converge(&inputs, &state);
+    let report = report::report(&inputs, stored, &state, &transitions, &waits);
     Plan {
-        urgent: plan::is_urgent(stored, &status),
-        opening: plan::is_opening(scene, stored, &work),
-        pod_counts: roll.census(&status, &work),
-        wake: scene.clock.next_alarm(),
-        status,
+        store_first: transitions.iter().any(Transition::is_decision) || report.status.phase != stored.phase,
+        starts_new_job: starts_new_job(&inputs, stored, &work),
         rests_on_absence,
-        absent_pods: if rests_on_absence { roll.absent_pods() } else { Vec::new() },
-        rests_on_expiry: scene.clock.latest_expiry(),
+        absent_pods: if rests_on_absence { inputs.pods.absent() } else { Vec::new() },
+        rests_on_expiry: inputs.clock.latest_expiry(),
+        pod_counts: report::pod_counts(&inputs, &state, &work),
+        wake: inputs.clock.next_alarm(),
+        status: report.status,
+        events: report.events,
+        milestones: report.milestones,
+        warnings: report.warnings,
         work,
-        events,
-        milestones,
     }
 }
 
@@ -76,18 +76,24 @@ pub fn plan_undecodable(
     observed: &Observed<'_>,
     now: Timestamp,
 ) -> Plan {
-    let status = record::undecodable(resource, job, problem, stored, observed, now);
-    let (events, milestones) = announce::transitions(job, stored, &status, now);
-    Plan { urgent: plan::is_urgent(stored, &status), status, events, milestones, ..Plan::default() }
+    let failure = decide::reject_undecodable(&JobState::from_status(stored, now), problem, observed, now);
+    let report = report::report_undecodable(resource, job, problem, stored, failure.as_ref(), now);
+    Plan {
+        store_first: report.status.phase != stored.phase,
+        status: report.status,
+        events: report.events,
+        milestones: report.milestones,
+        ..Plan::default()
+    }
 }
 
-/// What every step of a pass looks at.
-#[derive(Clone, Copy)]
-struct Scene<'a> {
-    blueprint: &'a Blueprint,
-    observed: &'a Observed<'a>,
-    roll: &'a Roll<'a>,
-    clock: &'a Clock,
+fn starts_new_job(inputs: &Inputs<'_>, stored: &JobStatus, work: &Work) -> bool {
+    let observed = inputs.observed;
+    let untouched = *stored == JobStatus::default() && observed.owned.pods.is_empty() && observed.refusals.is_empty();
+    untouched
+        && inputs.blueprint.job.generation == state::FIRST_GENERATION
+        && work.removals.is_empty()
+        && work.replicas.iter().any(|replica| replica.pod)
 }
 
 #[cfg(test)]

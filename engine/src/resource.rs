@@ -1,11 +1,11 @@
-//! The types of object that jobs are and make.
+//! The types of object that jobs are and create.
 
 /// A type of Kubernetes object.
 #[derive(Debug, Eq, Hash, Ord, PartialEq, PartialOrd)]
 pub struct Resource {
-    /// Its `kind`.
+    /// The `kind` of its objects.
     pub kind: &'static str,
-    /// Its `apiVersion`.
+    /// Its group and version, as in `apiVersion`.
     pub api_version: &'static str,
     /// Its name in a URL.
     pub plural: &'static str,

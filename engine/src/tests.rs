@@ -1,6 +1,6 @@
 //! Single plans, for what takes too long or is too large on a cluster. The simulation covers the interleavings.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use trainyard_api::common::{MAX_REPLICAS, Phase, PodTemplate};
@@ -10,6 +10,8 @@ use super::blueprint::{
     Wiring,
 };
 use super::*;
+use crate::event::Milestone;
+use crate::observed::{Deletion, End, Exit, Owned, Pod, PodPhase, Refusals, Stamps, Trouble};
 
 struct Bare;
 
@@ -56,8 +58,16 @@ impl Job {
     }
 
     fn plan(&mut self) -> Plan {
-        let (notices, nodes, refusals) = (&BTreeMap::new(), &BTreeMap::new(), &Refusals::new());
-        let observed = Observed { owned: &self.owned, requests: &[], notices, nodes, refusals, entropy: [0; 32] };
+        let (events, nodes, refusals) = (&BTreeMap::new(), &BTreeMap::new(), &Refusals::new());
+        let observed = Observed {
+            owned: &self.owned,
+            requests: &[],
+            events,
+            nodes,
+            refusals,
+            announced: &BTreeSet::new(),
+            entropy: [0; 32],
+        };
         let plan = plan(&self.blueprint, &self.status, &observed, self.now);
         self.status = plan.status.clone();
         plan
@@ -76,7 +86,7 @@ impl Job {
             ended_undisturbed: end.is_some(),
             phase,
             end,
-            incarnation,
+            stamps: Stamps { incarnation, ..Stamps::default() },
             started: true,
             created: self.now,
             ..Pod::default()
@@ -109,13 +119,13 @@ fn retry_delays_double_to_five_minutes_and_reset_after_ten_of_running() {
 fn a_failure_seen_twice_is_counted_once() {
     let mut job = Job::of(2);
     job.put(0, Some(1));
-    assert!(job.plan().urgent);
+    assert!(job.plan().store_first);
     let again = job.plan();
-    assert_eq!((again.urgent, again.status.restarts, again.work.removals.len()), (false, 1, 1));
+    assert_eq!((again.store_first, again.status.restarts, again.work.removals.len()), (false, 1, 1));
 }
 
 #[test]
-fn the_largest_job_makes_500_pods_a_pass_and_keeps_its_status_under_64_kib() {
+fn the_largest_job_creates_500_pods_a_pass_and_keeps_its_status_under_64_kib() {
     let mut job = Job::of(MAX_REPLICAS);
     assert_eq!(job.plan().work.replicas.len(), 500);
     // Every other replica done is the worst case for ranges. One in fifty has been replaced.
@@ -184,7 +194,13 @@ fn losing_the_replacement_too_does_not_restart_a_policy_s_delay() {
         |loss| Rule::new(None, Trigger::Lost(loss), Action::Fail, "Evicted").after(Some(Duration::from_secs(10)));
     job.blueprint.rules = vec![rule(Loss::Deleted), rule(Loss::DeletedUnstarted)];
     for (incarnation, phase) in [(0, PodPhase::Running), (1, PodPhase::Pending)] {
-        let pod = Pod { incarnation, phase, started: incarnation == 0, gone: true, ..Pod::default() };
+        let pod = Pod {
+            stamps: Stamps { incarnation, ..Stamps::default() },
+            phase,
+            started: incarnation == 0,
+            gone: true,
+            ..Pod::default()
+        };
         job.owned.pods.insert("j-0".to_owned(), Box::new(pod));
         assert_eq!(job.plan().status.completion_time, None);
         job.now += Duration::from_secs(5);
@@ -204,16 +220,16 @@ fn a_delete_that_the_api_server_left_half_done_is_repeated() {
 }
 
 #[test]
-fn pods_made_ahead_of_the_first_status_give_the_job_its_start_and_its_milestones() {
+fn pods_created_ahead_of_the_first_status_give_the_job_its_start_and_its_milestones() {
     let mut job = Job::of(1);
     let opening = job.plan();
-    assert!(opening.opening && !job.plan().opening);
+    assert!(opening.starts_new_job && !job.plan().starts_new_job);
     job.status = JobStatus::default();
     job.put(0, Some(0));
-    job.owned.pods.values_mut().for_each(|pod| pod.fingerprint = Some(1));
+    job.owned.pods.values_mut().for_each(|pod| pod.stamps.fingerprint = Some(1));
     job.now += Duration::from_mins(1);
     let late = job.plan();
-    assert_eq!((late.opening, &late.status.start_time), (false, &opening.status.start_time));
+    assert_eq!((late.starts_new_job, &late.status.start_time), (false, &opening.status.start_time));
     assert_eq!(late.status.ledger.first_generation, opening.status.ledger.first_generation);
     assert!(matches!(late.milestones[..], [Milestone::Created, Milestone::Succeeded, Milestone::Started(_)]));
 }

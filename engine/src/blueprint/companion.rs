@@ -1,16 +1,16 @@
 use serde_json::Value;
 
-use super::RoleId;
+use super::role::RoleId;
 use crate::resource::Resource;
 
 /// An object that a job needs beside its pods.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Companion {
-    /// Its type.
+    /// The type of the object.
     pub resource: &'static Resource,
-    /// Its name.
+    /// The name of the object, in the job's namespace.
     pub name: String,
-    /// The object. The engine adds its type, name, namespace, owner and the job's labels.
+    /// The content of the object. The engine adds its type, name, namespace, owner and the job's labels.
     pub body: Value,
     /// How long it exists.
     pub lifetime: Lifetime,
@@ -21,18 +21,18 @@ pub struct Companion {
 /// How long a companion exists.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub enum Lifetime {
-    /// As long as the job.
+    /// It exists for as long as the job does.
     Job,
-    /// Until the job is suspended or ends.
+    /// It exists until the job is suspended or ends.
     Run,
 }
 
 /// How a companion is looked after.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub enum UpdatePolicy {
-    /// It must be the job's own. It is watched and remade, and the fields at these JSON pointers are kept current.
+    /// It must be the job's own. It is watched and created again if it is deleted, and the fields at these JSON pointers are kept current.
     Owned(&'static [&'static str]),
-    /// It is made along with pods, unless one of its name exists. It is never read, changed, watched or deleted.
+    /// It is created along with pods, unless one of its name exists. It is never read, changed, watched or deleted.
     IfMissing,
 }
 
@@ -55,7 +55,7 @@ pub struct Membership<'a> {
     pub pods: Vec<LivePod<'a>>,
     /// For each role, how many of its replicas have ended and will not run again in this attempt.
     pub ended: Vec<u32>,
-    /// Random bytes, for a key. They are there only when [`UpdatePolicy::IfMissing`] companions are about to be made, so
+    /// Random bytes, for a key. They are there only when [`UpdatePolicy::IfMissing`] companions are about to be created, so
     /// one that needs them is left out otherwise.
     pub entropy: Option<[u8; 32]>,
 }
@@ -63,11 +63,11 @@ pub struct Membership<'a> {
 /// One of a job's live pods.
 #[derive(Clone, Copy, Debug)]
 pub struct LivePod<'a> {
-    /// Its role.
+    /// The role that its replica is in.
     pub role: RoleId,
-    /// Its index.
+    /// Its replica's index in that role.
     pub index: u32,
-    /// Its name.
+    /// The pod's name, which is also its host name.
     pub name: &'a str,
     /// Whether it runs, or still waits to.
     pub running: bool,

@@ -5,18 +5,20 @@ mod role;
 mod rule;
 mod wiring;
 
+use std::any::Any;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 pub use companion::{Companion, Dependence, Lifetime, LivePod, Membership, UpdatePolicy};
 use k8s_openapi::jiff::Timestamp;
-pub use role::{Cleanup, Naming, Need, Purpose, Role, RoleId, StartAfter};
+pub use role::{Cleanup, Naming, Need, Purpose, ReplicaNames, Role, RoleId, StartAfter};
+pub(crate) use rule::RuleTable;
 pub use rule::{Action, Charge, Codes, Count, Loss, Rule, Scope, Trigger};
 use serde_json::Value;
 use trainyard_api::common::{JobStatus, Problem};
 pub use wiring::{Addition, Containers, Wiring};
 
-use super::resource::Resource;
+use crate::resource::Resource;
 
 /// Labels or annotations.
 pub type Labels = BTreeMap<String, String>;
@@ -29,17 +31,17 @@ pub fn selector(labels: &Labels) -> String {
 /// Which job this is.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct JobMeta {
-    /// Its name.
+    /// The job's name.
     pub name: String,
-    /// Its namespace.
+    /// The namespace that it and all its objects are in.
     pub namespace: String,
-    /// Its UID.
+    /// The UID, which tells it from an earlier job of its name.
     pub uid: String,
     /// The generation of its spec.
     pub generation: i64,
     /// When it was created.
     pub created: Timestamp,
-    /// Its labels.
+    /// Its own labels, which some kinds pass on to their objects.
     pub labels: Labels,
     /// Its annotations, without kubectl's copy of the manifest.
     pub annotations: Labels,
@@ -49,13 +51,13 @@ pub struct JobMeta {
 ///
 /// It is built anew for every pass over the job, so building it costs O(roles). What costs more belongs in [`Parts`].
 pub struct Blueprint {
-    /// Its kind.
+    /// The type of the job, in the version in which it was read.
     pub resource: &'static Resource,
     /// Which job it is.
     pub job: JobMeta,
-    /// The labels that select all its pods. Every object made for it carries them.
+    /// The labels that select all its pods. Every object created for it carries them.
     pub labels: Labels,
-    /// Its roles, in the order in which their pods are made.
+    /// Its roles, in the order in which their pods are created.
     pub roles: Vec<Role>,
     /// When it counts as running.
     pub running: Quorum,
@@ -65,7 +67,7 @@ pub struct Blueprint {
     pub policy: Policy,
     /// Its PodGroup, which [`Parts::companions`] also lists.
     pub gang: Option<Gang>,
-    /// Something that the cluster lacks for it, in words. While it is set, nothing is made.
+    /// Something that the cluster lacks for it, as a message. While it is set, nothing is created.
     pub obstacle: Option<String>,
     /// What is wrong with its spec. The rest of the blueprint takes a bad setting as unset.
     pub problems: Vec<Problem>,
@@ -76,14 +78,14 @@ pub struct Blueprint {
 }
 
 impl Blueprint {
-    /// The role and index of the replica whose pod has this name. The index may be beyond the role's size.
-    pub fn replica_named(&self, name: &str) -> Option<(RoleId, u32)> {
-        self.roles.iter().enumerate().find_map(|(id, role)| Some((id, role.naming.index(name)?)))
+    /// How many replicas its roles have together.
+    pub fn size(&self) -> usize {
+        self.roles.iter().map(|role| role.replicas as usize).sum()
     }
 }
 
 /// The parts of a blueprint that are worked out only when needed, since each can cost O(replicas).
-pub trait Parts: Send + Sync {
+pub trait Parts: Any + Send + Sync {
     /// What the pod of one replica gets on top of its role's template. `status` is the stored one.
     fn wiring(&self, role: RoleId, index: u32, status: &JobStatus) -> Wiring;
 
@@ -92,7 +94,7 @@ pub trait Parts: Send + Sync {
         Value::Null
     }
 
-    /// The job's other objects, in the order in which they are made. One that is no longer listed is deleted.
+    /// The job's other objects, in the order in which they are created. One that is no longer listed is deleted.
     fn companions(&self, _membership: &Membership<'_>) -> Vec<Companion> {
         Vec::new()
     }
@@ -101,11 +103,6 @@ pub trait Parts: Send + Sync {
     fn dependence(&self, _role: RoleId, _companion: &Companion) -> Dependence {
         Dependence::Exists
     }
-
-    /// What the job has in use, for a kind whose own status lists that. The engine does not ask.
-    fn inventory(&self, _running: bool) -> Labels {
-        Labels::new()
-    }
 }
 
 /// A number of replicas that have started.
@@ -113,13 +110,12 @@ pub trait Parts: Send + Sync {
 pub struct Quorum {
     /// The role to count in, or all of them.
     pub role: Option<RoleId>,
-    /// How many. At least one is always needed.
+    /// How many must have started. At least one is always needed.
     pub count: u32,
 }
 
 /// A job's limits and switches.
 #[derive(Clone, Debug, Default, PartialEq)]
-#[expect(clippy::struct_excessive_bools, reason = "the switches are independent")]
 pub struct Policy {
     /// Another controller runs the job, so nothing is written.
     pub managed_elsewhere: bool,
@@ -137,19 +133,29 @@ pub struct Policy {
     pub lost_node_timeout: Option<Duration>,
     /// How long after the job's end an injected container may work on, and a pod may still take to start.
     pub grace_after_end: Duration,
-    /// No pod is made while one of an earlier attempt may still run, also after a resume.
+    /// No pod is created while one of an earlier attempt may still run, also after a resume.
     pub fenced: bool,
-    /// Suspending spares the pods that have ended, and resuming does not run their replicas again.
-    pub resume_keeps_ended: bool,
+    /// What a hold and a resume do to the replicas that have ended.
+    pub on_resume: OnResume,
+}
+
+/// What the attempt after a hold does with the replicas that had ended.
+#[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
+pub enum OnResume {
+    /// It runs every replica again.
+    #[default]
+    RunAll,
+    /// They keep their results, and the hold spares their pods.
+    KeepEnded,
 }
 
 /// A job's PodGroup.
 #[derive(Clone, Debug, Eq, PartialEq)]
 pub struct Gang {
-    /// Its API.
+    /// The PodGroup API that it uses.
     pub resource: &'static Resource,
-    /// Its name.
+    /// The PodGroup's name.
     pub name: String,
-    /// Pods are made only once its phase is neither empty nor Pending.
+    /// Pods are created only once its phase is neither empty nor Pending.
     pub needs_admission: bool,
 }

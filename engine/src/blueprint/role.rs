@@ -1,9 +1,12 @@
+use std::collections::HashMap;
+use std::sync::OnceLock;
+
 use trainyard_api::common::PodTemplate;
 
 /// A role's position in [`Blueprint::roles`](super::Blueprint::roles).
 pub type RoleId = usize;
 
-/// A set of replicas made from one template.
+/// A set of replicas created from one template.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Role {
     /// Its key in `status.replicaStatuses`.
@@ -22,7 +25,7 @@ pub struct Role {
     pub charges_container_restarts: bool,
     /// What its replicas are for.
     pub purpose: Purpose,
-    /// What must be up before its pods are made.
+    /// What must be up before its pods are created.
     pub start_after: StartAfter,
     /// How many replicas restart together under [`Scope::Partition`](super::Scope::Partition). `None` means one.
     pub partition_size: Option<u32>,
@@ -32,6 +35,8 @@ pub struct Role {
     pub selector: String,
     /// What becomes of its pods when the job ends.
     pub cleanup: Cleanup,
+    /// The template's fingerprint, kept once it has been asked for, since every new pod carries it.
+    pub(crate) fingerprint: OnceLock<u64>,
 }
 
 impl Role {
@@ -51,6 +56,7 @@ impl Role {
             has_services: false,
             selector: String::new(),
             cleanup: Cleanup::Stop,
+            fingerprint: OnceLock::new(),
         }
     }
 
@@ -91,6 +97,34 @@ impl Naming {
     }
 }
 
+/// Finds the replica that has a name, at a cost that does not grow with the number of roles.
+#[derive(Debug)]
+pub struct ReplicaNames<'a> {
+    roles: &'a [Role],
+    /// Each role by its [`Naming`]'s prefix or only name. Of roles that share one, the first has it.
+    by_stem: HashMap<(&'a str, bool), RoleId>,
+}
+
+impl<'a> ReplicaNames<'a> {
+    /// Indexes a blueprint's roles.
+    pub fn of(roles: &'a [Role]) -> Self {
+        let stem = |role: &'a Role| match &role.naming {
+            Naming::Indexed(prefix) => (prefix.as_str(), true),
+            Naming::Single(name) => (name.as_str(), false),
+        };
+        Self { roles, by_stem: roles.iter().enumerate().rev().map(|(id, role)| (stem(role), id)).collect() }
+    }
+
+    /// The role and index of the replica whose pod has this name. The index may be beyond the role's size.
+    pub fn find(&self, name: &str) -> Option<(RoleId, u32)> {
+        let prefix = name.rsplit_once('-').map_or("", |(prefix, _)| prefix);
+        [(prefix, true), (name, false)].iter().find_map(|stem| {
+            let id = *self.by_stem.get(stem)?;
+            Some((id, self.roles.get(id)?.naming.index(name)?))
+        })
+    }
+}
+
 /// What a role's replicas are for.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub enum Purpose {
@@ -102,21 +136,21 @@ pub enum Purpose {
     Host,
 }
 
-/// What must be up before a role's pods are made.
+/// What must be up before a role's pods are created.
 #[derive(Clone, Debug, Default, Eq, PartialEq)]
 pub struct StartAfter {
     /// The roles to wait for.
     pub needs: Vec<Need>,
-    /// One of them is enough.
+    /// Whether one of them is enough.
     pub any: bool,
 }
 
 /// A number of a role's replicas that are ready or have succeeded.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub struct Need {
-    /// The role.
+    /// The role that is waited for.
     pub role: RoleId,
-    /// How many.
+    /// How many of its replicas are needed.
     pub ready: u32,
 }
 
@@ -125,7 +159,7 @@ pub struct Need {
 pub enum Cleanup {
     /// Those left with nothing to do are stopped. Their logs stay.
     Stop,
-    /// Nothing.
+    /// They are left as they are.
     Keep,
     /// Those that have not ended are deleted, with their Services.
     DeleteRunning,

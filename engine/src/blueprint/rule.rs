@@ -1,10 +1,11 @@
+use std::collections::HashMap;
 use std::time::Duration;
 
-use super::RoleId;
+use super::role::RoleId;
 
 /// One row of a job's rule table.
 ///
-/// Where no row matches, a failed replica is left as it is, and a lost one is replaced, free.
+/// Where no row matches, a failed replica is left as it is, and a lost one is replaced at no cost.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Rule {
     /// The role it watches, or the whole job.
@@ -35,6 +36,55 @@ impl Rule {
     pub fn watches(&self, role: RoleId) -> bool {
         self.role.is_none_or(|watched| watched == role)
     }
+
+    /// The exit codes that it is about, if it names some, as `fatalExitCodes` does.
+    pub(crate) fn named_exit_codes(&self) -> Option<&[i32]> {
+        if let Trigger::Failed(Codes::OneOf(codes)) | Trigger::Crashed(Codes::OneOf(codes)) = &self.trigger {
+            Some(codes)
+        } else {
+            None
+        }
+    }
+
+    /// Why it has fired, as a condition's message says it.
+    pub(crate) fn grounds(&self) -> String {
+        let wait = humantime::format_duration(self.after.unwrap_or_default());
+        match &self.trigger {
+            Trigger::Failed(_) | Trigger::Crashed(_) => "a replica failed".to_owned(),
+            Trigger::Lost(_) => "a replica's pod was deleted or evicted".to_owned(),
+            Trigger::Exited => "a replica exited".to_owned(),
+            Trigger::Pending => format!("a pod was pending for {wait}"),
+            Trigger::NotStarted => format!("its pods did not all start within {wait}"),
+            Trigger::Restarted(limit) => format!("containers were restarted {limit} times"),
+            Trigger::Succeeded(_) => "the replicas that a policy watches have succeeded".to_owned(),
+            Trigger::AllEnded { .. } => "all replicas ended, and too few succeeded".to_owned(),
+            Trigger::GangBroke => "part of the gang was lost and cannot be placed again".to_owned(),
+            Trigger::Requested(action) => format!("{action} was requested"),
+        }
+    }
+}
+
+/// A job's rules by role, so that finding one does not cost more in a job of thousands of roles.
+pub(crate) struct RuleTable<'a> {
+    /// The rules of each role, and under `None` those of the whole job, each with its position among all.
+    by_role: HashMap<Option<RoleId>, Vec<(usize, &'a Rule)>>,
+}
+
+impl<'a> RuleTable<'a> {
+    pub fn of(rules: &'a [Rule]) -> Self {
+        let mut by_role: HashMap<_, Vec<_>> = HashMap::new();
+        for (position, rule) in rules.iter().enumerate() {
+            by_role.entry(rule.role).or_default().push((position, rule));
+        }
+        Self { by_role }
+    }
+
+    /// The first rule that watches a role and passes a test.
+    pub fn first_for(&self, role: RoleId, test: impl Fn(&Rule) -> bool) -> Option<&'a Rule> {
+        let first_of = |role| self.by_role.get(&role)?.iter().find(|(_, rule)| test(rule));
+        let candidates = first_of(Some(role)).into_iter().chain(first_of(None));
+        candidates.min_by_key(|(position, _)| position).map(|&(_, rule)| rule)
+    }
 }
 
 /// What a rule waits for.
@@ -59,13 +109,24 @@ pub enum Trigger {
     /// Every replica of the job has ended, and, if a number is given, fewer than that succeeded in the rule's role
     /// (or in the job).
     AllEnded {
-        /// The number.
+        /// The number of successes from which on the trigger does not hold.
         succeeded_below: Option<u32>,
     },
     /// Some of the gang runs and the rest cannot be placed.
     GangBroke,
     /// Someone asked for the action of this name.
     Requested(&'static str),
+}
+
+impl Trigger {
+    /// Whether the attempt's latest failure is the cause when a rule with this trigger acts.
+    pub(crate) fn is_about_a_failure(&self) -> bool {
+        match self {
+            Self::Failed(_) | Self::Crashed(_) | Self::Restarted(_) | Self::NotStarted | Self::AllEnded { .. } => true,
+            Self::Lost(loss) => *loss != Loss::DeletedUnstarted,
+            Self::Exited | Self::Pending | Self::Succeeded(_) | Self::GangBroke | Self::Requested(_) => false,
+        }
+    }
 }
 
 /// Which exits a trigger is about.
@@ -95,9 +156,9 @@ pub enum Loss {
 /// A number of replicas. At least one is always needed.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub enum Count {
-    /// Every one.
+    /// Every replica.
     All,
-    /// This many.
+    /// This many replicas.
     AtLeast(u32),
     /// The one with index 0.
     First,
@@ -108,15 +169,15 @@ pub enum Count {
 pub enum Action {
     /// Replaces pods.
     Restart(Scope, Charge),
-    /// Ends the job well.
+    /// Ends the job as Succeeded.
     Succeed,
-    /// Ends the job badly.
+    /// Ends the job as Failed.
     Fail,
     /// Holds the job without pods until it is resumed.
     Abort,
     /// Lets an aborted job run again.
     Resume,
-    /// Nothing. A replica that failed stays so until its pod is deleted.
+    /// Does nothing. A replica that failed stays so until its pod is deleted.
     Leave,
 }
 
@@ -125,11 +186,11 @@ pub enum Action {
 pub enum Scope {
     /// The replica concerned.
     Replica,
-    /// Its partition.
+    /// The replicas of its partition.
     Partition,
-    /// Its role.
+    /// The replicas of its role.
     Role,
-    /// All, as a new attempt.
+    /// Every replica, as a new attempt.
     Job,
 }
 
@@ -141,6 +202,6 @@ pub enum Charge {
     /// A failure is charged to the backoff limit, and a disruption to the disruption limit. A job-wide restart is
     /// charged by its root cause, once the attempt's pods have stopped.
     ByCause,
-    /// Nothing, and the job does not show as Restarting.
+    /// It costs nothing, and the job does not show as Restarting.
     Free,
 }

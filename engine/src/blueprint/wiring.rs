@@ -5,9 +5,9 @@ use super::Labels;
 /// What one replica's pod gets on top of its role's template.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Wiring {
-    /// Labels. They replace the template's of the same key.
+    /// Labels, which replace the template's of the same key.
     pub labels: Labels,
-    /// Annotations. They replace the template's of the same key.
+    /// Annotations, which replace the template's of the same key.
     pub annotations: Labels,
     /// Fields of the pod's spec, for where the template leaves them unset or empty.
     pub defaults: Vec<(&'static str, Value)>,
@@ -63,9 +63,9 @@ pub enum Addition {
     EnvUnlessSet(Value),
     /// A port, unless the container has one of that name or number.
     Port {
-        /// Its name.
+        /// The port's name.
         name: String,
-        /// Its number.
+        /// The container's port number.
         number: i32,
     },
     /// A volume mount, unless the container has one at that path.

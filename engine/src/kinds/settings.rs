@@ -3,9 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
+use serde::Deserialize;
+use serde_json::Value;
 use trainyard_api::common::Recovery;
 
-use crate::resource::Resource;
+use crate::resource::{PRIORITY_CLASS, Resource};
+use crate::text::capped_field;
 
 /// The operator's flags that shape pods.
 #[derive(Clone, Debug, PartialEq)]
@@ -66,4 +69,38 @@ pub struct Queue {
     pub parent: String,
     /// Whether it has `spec.extendClusters`.
     pub forwards: bool,
+}
+
+/// What one object adds to [`ClusterInfo`].
+#[derive(Clone, Debug, Eq, PartialEq)]
+pub enum ClusterInfoItem {
+    /// A PriorityClass has this value.
+    Priority(i32),
+    /// One of Volcano's Queues is in this state.
+    Queue(Queue),
+}
+
+impl ClusterInfoItem {
+    /// Reads a PriorityClass or a Queue from JSON.
+    pub fn from_json(resource: &Resource, json: &str) -> serde_json::Result<Self> {
+        let object: Value = serde_json::from_str(json)?;
+        if resource == PRIORITY_CLASS {
+            return i32::deserialize(&object["value"]).map(Self::Priority);
+        }
+        Ok(Self::Queue(Queue {
+            state: capped_field(&object["status"]["state"]),
+            parent: capped_field(&object["spec"]["parent"]),
+            forwards: object["spec"]["extendClusters"].as_array().is_some_and(|clusters| !clusters.is_empty()),
+        }))
+    }
+}
+
+impl ClusterInfo {
+    /// Takes in the object of this name.
+    pub fn add(&mut self, name: &str, item: &ClusterInfoItem) {
+        match item {
+            ClusterInfoItem::Priority(value) => drop(self.priorities.insert(name.to_owned(), *value)),
+            ClusterInfoItem::Queue(queue) => drop(self.queues.insert(name.to_owned(), queue.clone())),
+        }
+    }
 }

@@ -6,11 +6,11 @@ use anyhow::{Context, Result};
 use k8s_openapi::jiff::Timestamp;
 use serde_json::Value;
 use trainyard_api::common::{Failure, JobStatus, Phase, ReplicaStatus};
+use trainyard_engine as engine;
 use trainyard_engine::blueprint::{Blueprint, JobMeta, Role, RoleId, selector};
 use trainyard_engine::kinds::{ClusterInfo, Input, Kind, Settings};
-use trainyard_engine::{self as engine, Pod};
-
-use crate::cluster::wire;
+use trainyard_engine::observed::Pod;
+use trainyard_engine::observed::api_pod::ApiPod;
 
 /// How many seconds a running operator may take to write a new job's first status.
 const FIRST_ANSWER: i64 = 10;
@@ -28,7 +28,8 @@ pub struct Job {
 impl Job {
     pub fn read(kind: &'static Kind, object: Value) -> Result<Self> {
         let unreadable = || format!("cannot read {} {}", kind.resource.kind, object["metadata"]["name"]);
-        let wire::Job { meta, spec, leaving, .. } = wire::job(kind, &object.to_string()).with_context(unreadable)?;
+        let trainyard_engine::kinds::StoredJob { meta, spec, leaving, .. } =
+            kind.read_job(&object.to_string()).with_context(unreadable)?;
         let status = kind.read_status(&object["status"]).unwrap_or_else(|error| JobStatus {
             message: format!("its status cannot be read: {error}"),
             ..JobStatus::default()
@@ -36,7 +37,7 @@ impl Job {
         // Roles, names and selectors depend neither on the operator's flags nor on the cluster.
         let (settings, cluster_info) = (&Settings::default(), &ClusterInfo::default());
         let blueprint =
-            (kind.blueprint)(&Input { job: &meta, spec: &spec, status: &object["status"], settings, cluster_info });
+            kind.blueprint(&Input { job: &meta, spec: &spec, status: &object["status"], settings, cluster_info });
         Ok(Self { kind, meta, status, blueprint: blueprint.ok(), is_leaving: leaving, object })
     }
 
@@ -103,7 +104,7 @@ impl Job {
 
     /// The label selector of its pods.
     pub fn selector(&self) -> String {
-        let Some(blueprint) = &self.blueprint else { return self.kind.watch_label.to_owned() };
+        let Some(blueprint) = &self.blueprint else { return self.kind.behaviour.watch_label.to_owned() };
         selector(&blueprint.labels)
     }
 
@@ -146,7 +147,8 @@ impl Replica {
     /// Reads a pod, if it is this very job's: one of an earlier job of the same name has the same labels.
     pub fn read(job: &Job, object: &Value) -> Option<Self> {
         let json = object.to_string();
-        let (meta, pod) = wire::pod(&wire::Encoded::Json(&json)).ok()?;
+        let fields: ApiPod<'_> = serde_json::from_str(&json).ok()?;
+        let (pod, meta) = (Pod::from(&fields), fields.metadata);
         meta.controller().filter(|owner| owner.uid == job.meta.uid)?;
         let (role, index) = job.place(&meta.name)?;
         let items = |pointer| object.pointer(pointer).and_then(Value::as_array).into_iter().flatten();

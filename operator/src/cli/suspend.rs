@@ -45,7 +45,12 @@ async fn set(session: &Session<'_>, job: &Job, suspend: bool) -> Result<&'static
             session.screen.warn(&format!("Kueue may undo this, since {handle} is in its queue {queue}: {fix}"));
         }
     }
-    let request = job.kind.requests.zip(job.kind.resume_request).filter(|_| !suspend && job.status.ledger.aborted);
+    let request = job
+        .kind
+        .behaviour
+        .requests
+        .map(|api| (api.resource, api.resume))
+        .filter(|_| !suspend && job.status.ledger.aborted);
     if let Some((resource, request)) = request {
         let target = session.api.target(resource, &job.meta.namespace);
         target

@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 use serde_json::Value;
-use trainyard_engine::RefusalCause;
+use trainyard_engine::observed::RefusalCause;
 use trainyard_engine::resource::Resource;
 
 /// Whatever answers requests: the API server, or the simulation's model of it.
@@ -120,6 +120,12 @@ impl RequestError {
                 Some(quota_request(message).map_or(RefusalCause::Other, |asked| RefusalCause::Quota(asked.to_owned())))
             }
         }
+    }
+
+    /// Whether the object would not fit in the API server's storage. etcd's own refusal comes as an internal error.
+    pub fn is_too_large(&self) -> bool {
+        let signs = ["too large", "larger than max"];
+        matches!(self, Self::Refused { code, message } if *code == 413 || signs.iter().any(|sign| message.contains(sign)))
     }
 
     /// The fields for which strict validation refused an object, each in quotes.

@@ -208,7 +208,7 @@ mod tests {
     }
 
     fn waiting(coverage: &Coverage) -> Vec<&'static str> {
-        KINDS.iter().filter(|kind| !coverage.serves(kind)).map(|kind| kind.framework).collect()
+        KINDS.iter().filter(|kind| !coverage.serves(kind)).map(|kind| kind.behaviour.framework).collect()
     }
 
     fn failing(listed: bool, denied: bool) -> Status {
@@ -217,7 +217,8 @@ mod tests {
 
     #[test]
     fn an_optional_watch_holds_up_only_the_kinds_that_it_could_mislead() {
-        let (all, timed_out): (Vec<_>, _) = (KINDS.iter().map(|kind| kind.framework).collect(), failing(false, false));
+        let (all, timed_out): (Vec<_>, _) =
+            (KINDS.iter().map(|kind| kind.behaviour.framework).collect(), failing(false, false));
         for (gang_scheduler, resource, status, expected) in [
             (Some("volcano"), EVENT, Status::Starting, &[][..]),
             (Some("volcano"), EVENT, timed_out, &[]),
@@ -241,7 +242,7 @@ mod tests {
     #[test]
     fn a_required_watch_that_fails_pauses_its_kinds_at_once_and_ends_readiness_if_it_lasts() {
         let mut coverage = coverage(None, POD, Status::Watching);
-        let dask = KINDS.iter().find(|kind| kind.framework == "dask").unwrap();
+        let dask = KINDS.iter().find(|kind| kind.behaviour.framework == "dask").unwrap();
         let pods = coverage.jobs_and_owned(dask).find(|watch_spec| watch_spec.resource == POD).unwrap();
         coverage.set_status(pods, failing(true, true));
         assert!(!coverage.update_kinds());

@@ -13,13 +13,13 @@ use serde_json::json;
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep_until};
 use tracing::debug;
-use trainyard_engine::Event;
 use trainyard_engine::blueprint::JobMeta;
-use trainyard_engine::kinds::Kind;
+use trainyard_engine::event::Event;
+use trainyard_engine::kinds::{Kind, StoredJob};
 use trainyard_engine::resource::EVENT;
+use trainyard_engine::text::capped;
 
 use super::slots::STALLED_AFTER;
-use super::wire::{Job, capped};
 use super::{Call, Client, Server, Verb};
 
 const CAPACITY: usize = 1024;
@@ -50,7 +50,7 @@ struct Lane<T> {
 }
 
 impl Outbox {
-    pub fn post(&self, job: &Job, event: Event) {
+    pub fn post(&self, job: &StoredJob, event: Event) {
         let capacity = if event.warning { CAPACITY } else { CAPACITY - RESERVE };
         let pending = PendingEvent { kind: job.kind, job: job.meta.clone(), event, time: Timestamp::now() };
         self.backlog.lock().push(&job.meta.namespace, pending, capacity);
@@ -108,8 +108,8 @@ impl PendingEvent {
             "type": if event.warning { "Warning" } else { "Normal" },
             "reason": event.reason,
             "message": capped(&event.message),
-            "source": { "component": kind.component },
-            "reportingComponent": kind.component,
+            "source": { "component": kind.behaviour.component },
+            "reportingComponent": kind.behaviour.component,
             "firstTimestamp": Time(time),
             "lastTimestamp": Time(time),
             "count": 1,

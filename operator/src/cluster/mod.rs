@@ -22,6 +22,7 @@ pub mod pass;
 mod queue;
 mod shared;
 mod slots;
+mod status_writer;
 mod watch;
 mod watch_spec;
 mod watches;

@@ -13,14 +13,14 @@ use k8s_openapi::jiff::Timestamp;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout};
 use tracing::{debug, error, info, warn};
-use trainyard_engine::Milestone;
+use trainyard_engine::event::Milestone;
+use trainyard_engine::kinds::StoredJob;
 
 use super::events::Outbox;
 use super::pass::{self, Context, Outcome};
 use super::queue::PassQueue;
 use super::shared::{Options, Shared};
 use super::watches::Watches;
-use super::wire::Job;
 use super::{Client, Election, JobId};
 use crate::telemetry::{JobCount, Telemetry};
 
@@ -41,7 +41,7 @@ struct Operator<'a> {
     queue: PassQueue,
     /// The jobs whose turn came while their kind was not served.
     held: HashSet<JobId>,
-    passes: JoinSet<(JobId, Job, Outcome)>,
+    passes: JoinSet<(JobId, StoredJob, Outcome)>,
 }
 
 /// Runs the operator until `stop`.
@@ -91,7 +91,7 @@ fn count_jobs(shared: &Shared) -> Vec<JobCount> {
     for (job, phase) in cache.phases() {
         let (kind, namespace) = (job.kind, &job.meta.namespace);
         let none = || JobCount { kind, namespace: namespace.clone(), phase, jobs: 0 };
-        counts.entry((kind.framework, namespace, phase)).or_insert_with(none).jobs += 1;
+        counts.entry((kind.behaviour.framework, namespace, phase)).or_insert_with(none).jobs += 1;
     }
     counts.into_values().collect()
 }
@@ -204,7 +204,7 @@ impl Operator<'_> {
         self.telemetry.metrics.queue_depth.set((self.queue.depth() + self.held.len()).try_into().unwrap_or(i64::MAX));
     }
 
-    fn finish_pass(&mut self, id: &JobId, job: &Job, outcome: Outcome) {
+    fn finish_pass(&mut self, id: &JobId, job: &StoredJob, outcome: Outcome) {
         let (kind, namespace, name) = (job.kind.resource.kind, &job.meta.namespace, &job.meta.name);
         let explained = self.shared.client.is_in_outage() || !self.shared.client.leadership.holds();
         match &outcome.error {
@@ -233,7 +233,7 @@ impl Operator<'_> {
 }
 
 /// Even a bug that one job runs into must not stop the others.
-async fn guarded_pass(shared: Arc<Shared>, id: JobId, job: Job) -> (JobId, Job, Outcome) {
+async fn guarded_pass(shared: Arc<Shared>, id: JobId, job: StoredJob) -> (JobId, StoredJob, Outcome) {
     let failed = |error: String| Outcome {
         error: Some(error),
         wake: Timestamp::now().checked_add(HEARTBEAT).ok(),

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeSet;
 
-use trainyard_engine::kinds::gang::PodGroupApi;
 use trainyard_engine::kinds::{Kind, Settings};
 use trainyard_engine::resource::{self, POD_GROUPS, Resource};
 
@@ -59,15 +58,16 @@ impl WatchSpec {
         let watch_spec = |resource, topic| Self { resource, topic };
         let served = |resource: &&'static Resource| installed(&resource.crd_name());
         let groups: Vec<_> = POD_GROUPS.into_iter().filter(served).collect();
-        let owned = [resource::POD].into_iter().chain(kind.owns.iter().copied()).chain(groups.iter().copied());
+        let owned =
+            [resource::POD].into_iter().chain(kind.behaviour.owns.iter().copied()).chain(groups.iter().copied());
         let mut watch_specs: BTreeSet<_> =
-            owned.map(|resource| watch_spec(resource, Topic::Owned(kind.watch_label))).collect();
+            owned.map(|resource| watch_spec(resource, Topic::Owned(kind.behaviour.watch_label))).collect();
         watch_specs
             .extend([watch_spec(kind.resource, Topic::Jobs), watch_spec(resource::EVENT, Topic::Events(POD_WARNINGS))]);
-        watch_specs.extend(kind.requests.filter(served).map(|resource| watch_spec(resource, Topic::Requests)));
-        watch_specs.extend(
-            Some(resource::VOLCANO_QUEUE).filter(served).map(|resource| watch_spec(resource, Topic::ClusterInfo)),
-        );
+        let requests = kind.behaviour.requests.map(|api| api.resource).filter(served);
+        watch_specs.extend(requests.map(|resource| watch_spec(resource, Topic::Requests)));
+        let read = kind.behaviour.reads.iter().copied().filter(served);
+        watch_specs.extend(read.map(|resource| watch_spec(resource, Topic::ClusterInfo)));
         if !groups.is_empty() {
             watch_specs.insert(watch_spec(resource::PRIORITY_CLASS, Topic::ClusterInfo));
             watch_specs.insert(watch_spec(resource::EVENT, Topic::Events(POD_GROUP_REFUSALS)));
@@ -93,16 +93,11 @@ impl WatchSpec {
 
     /// What a kind needs of this watch, which is one of [`WatchSpec::of_kind`].
     pub(super) fn need(self, kind: &Kind, settings: &Settings) -> Need {
-        let is_volcano_job = kind.resource.group() == "batch.volcano.sh";
-        let gang_api = match settings.gang_scheduler.as_deref() {
-            _ if is_volcano_job => Some(resource::VOLCANO_POD_GROUP),
-            None | Some("") => None,
-            Some(flag) => Some(PodGroupApi::choose(flag).0.resource()),
-        };
+        let gang_api = (kind.behaviour.gang_api)(settings);
         let is = |resource| self.resource == resource;
         if !self.is_optional() {
             Need::Current
-        } else if gang_api.is_some_and(is) || (is_volcano_job && is(resource::VOLCANO_QUEUE)) {
+        } else if gang_api.is_some_and(is) || kind.behaviour.reads.contains(&self.resource) {
             Need::Listed
         } else if self.topic == Topic::Requests || (gang_api.is_some() && is(resource::PRIORITY_CLASS)) {
             Need::Tried

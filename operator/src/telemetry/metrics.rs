@@ -10,7 +10,7 @@ use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::metrics::info::Info;
 use prometheus_client::registry::{Metric, Registry};
 use trainyard_api::common::Phase;
-use trainyard_engine::Milestone;
+use trainyard_engine::event::Milestone;
 use trainyard_engine::kinds::Kind;
 
 /// How long a namespace's counters outlive its last job. Without an end, short-lived namespaces would pile up.
@@ -140,7 +140,7 @@ impl Metrics {
 
     /// Counters start at zero, because `increase()` does not see the step from nothing to one.
     fn keep_counters(&self, kind: &Kind, namespace: &str, now: Instant) -> Labels<2> {
-        let labels = [("job_namespace", namespace.to_owned()), ("framework", kind.framework.to_owned())];
+        let labels = [("job_namespace", namespace.to_owned()), ("framework", kind.behaviour.framework.to_owned())];
         if self.last_used.lock().insert(labels.clone(), now).is_none() {
             for total in &self.totals {
                 total.get_or_create_owned(&labels);
@@ -159,7 +159,7 @@ fn of_kind(kind: &Kind, label: &'static str, value: &str) -> Labels<2> {
 
 #[cfg(test)]
 mod tests {
-    use trainyard_engine::kinds::kubeflow::TF_JOB;
+    use trainyard_engine::kinds::TF_JOB;
 
     use super::*;
 

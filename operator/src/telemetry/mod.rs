@@ -14,8 +14,8 @@ pub use health::Health;
 pub use logs::{LogFormat, start_logging};
 pub use metrics::{JobCount, Metrics};
 pub use server::serve;
-use trainyard_engine::Milestone;
 use trainyard_engine::blueprint::JobMeta;
+use trainyard_engine::event::Milestone;
 use trainyard_engine::kinds::Kind;
 
 /// The operator's probes and metrics.

@@ -16,7 +16,7 @@ fn read(kind: &Kind, spec: &str, status: &Value) -> Option<Blueprint> {
     let cluster_info = ClusterInfo { pod_group_apis: POD_GROUPS.into(), ..ClusterInfo::default() };
     kind.read_status(status).ok()?;
     let blueprint =
-        (kind.blueprint)(&Input { job: &job, spec, status, settings: &settings, cluster_info: &cluster_info }).ok()?;
+        kind.blueprint(&Input { job: &job, spec, status, settings: &settings, cluster_info: &cluster_info }).ok()?;
     blueprint.parts.companions(&Membership::default());
     Some(blueprint)
 }
@@ -33,9 +33,9 @@ fn pod_spec(container: &str) -> Value {
 /// A valid spec that uses most of a kind's fields.
 fn valid_spec(kind: &Kind) -> Value {
     let recovery = json!({ "restart": "Job", "startTimeout": "1m", "fatalExitCodes": [1], "disruptionLimit": 1 });
-    let pod = pod_spec(kind.framework);
+    let pod = pod_spec(kind.behaviour.framework);
     let role = json!({ "replicas": 1, "restartPolicy": "Never", "template": { "spec": pod } });
-    let mut spec = match kind.framework {
+    let mut spec = match kind.behaviour.framework {
         "tensorflow" => json!({ "tfReplicaSpecs": { "PS": role, "Worker": role }, "enableDynamicWorker": true }),
         "pytorch" => json!({
             "pytorchReplicaSpecs": { "Master": role, "Worker": role },
@@ -95,7 +95,7 @@ fn odd_value() -> impl Strategy<Value = Value> {
 fn the_specs_that_are_edited_are_valid() {
     for kind in KINDS {
         let blueprint = read(kind, &valid_spec(kind).to_string(), &Value::Null).unwrap();
-        assert_eq!(blueprint.problems, [], "{}", kind.framework);
+        assert_eq!(blueprint.problems, [], "{}", kind.behaviour.framework);
     }
 }
 

@@ -7,11 +7,11 @@ mod tests;
 
 use serde_json::json;
 use trainyard_api::common::{Lenient, PodSpec, PodTemplate, Problem, RestartPolicy};
-use trainyard_api::dask::{self, DaskJobSpec, Metadata};
+use trainyard_api::dask::{DaskJobSpec, Metadata};
 
 use self::parts::DaskParts;
 use super::run_policy::Run;
-use super::{Input, Kind, container_restarts, gang};
+use super::{Behaviour, Input, container_restarts, gang};
 use crate::blueprint::{
     Action, Blueprint, Charge, Cleanup, Codes, Count, Labels, Loss, Naming, Need, Purpose, Quorum, Role, RoleId, Rule,
     Scope, StartAfter, Trigger,
@@ -29,22 +29,19 @@ const RUNNER_ROLE: &str = "Runner";
 const POD_SPEC_PATHS: [&str; 3] =
     ["spec.cluster.spec.scheduler.spec", "spec.cluster.spec.worker.spec", "spec.job.spec"];
 
-/// DaskJob.
-pub static KIND: Kind = Kind {
-    resource: &Resource::new("kubernetes.dask.org/v1", "DaskJob", "daskjobs"),
+pub static BEHAVIOUR: Behaviour = Behaviour {
     framework: "dask",
     component: "daskjob-controller",
     watch_label: CLUSTER_LABEL,
     owns: &[SERVICE],
+    reads: &[],
+    gang_api: gang::chosen_api,
     requests: None,
-    resume_request: None,
-    alias: None,
-    crd: dask::crd,
     blueprint,
     status: status::FORMAT,
 };
 
-fn blueprint(input: &Input<'_>) -> Result<Blueprint, Problem> {
+fn blueprint(resource: &'static Resource, input: &Input<'_>) -> Result<Blueprint, Problem> {
     let spec: DaskJobSpec = input.decode()?;
     let name = &input.job.name;
     let run = Run::new(&spec.run_policy, input.job, None);
@@ -65,7 +62,7 @@ fn blueprint(input: &Input<'_>) -> Result<Blueprint, Problem> {
         problems.extend(container_restarts::remove_overrides(role, path));
     }
     let blueprint = Blueprint {
-        resource: KIND.resource,
+        resource,
         job: input.job.clone(),
         labels: Labels::from([(CLUSTER_LABEL.to_owned(), name.clone())]),
         roles: roles.into(),

@@ -6,7 +6,7 @@ use trainyard_api::common::{ConditionType, JobStatus, Phase};
 use super::*;
 use crate::PodCounts;
 use crate::blueprint::{Addition, JobMeta};
-use crate::kinds::{ClusterInfo, Report, Settings};
+use crate::kinds::{ClusterInfo, DASK_JOB, Report, Settings};
 
 fn spec() -> Value {
     let pod = json!({"containers": [{"name": "dask", "image": "dask"}]});
@@ -17,7 +17,9 @@ fn spec() -> Value {
 fn build(spec: &Value, settings: &Settings) -> Blueprint {
     let job = JobMeta { name: "j".into(), namespace: "ns".into(), ..JobMeta::default() };
     let (spec, cluster_info) = (spec.to_string(), ClusterInfo::default());
-    blueprint(&Input { job: &job, spec: &spec, status: &Value::Null, settings, cluster_info: &cluster_info }).unwrap()
+    DASK_JOB
+        .blueprint(&Input { job: &job, spec: &spec, status: &Value::Null, settings, cluster_info: &cluster_info })
+        .unwrap()
 }
 
 fn at(second: i64) -> Timestamp {
@@ -29,9 +31,12 @@ fn write(stored: &Value, status: &JobStatus, pods: usize, second: i64) -> Value 
     let blueprint = build(&spec(), &Settings::default());
     let pod_counts = vec![PodCounts { pending: 1, ..PodCounts::default() }; pods];
     let report = Report { status, stored, blueprint: Some(&blueprint), pod_counts: &pod_counts, now: at(second) };
-    let written = (KIND.status.write)(&report).unwrap();
-    assert_eq!((KIND.status.write)(&Report { stored: &written, now: at(second + 99), ..report }).unwrap(), written);
-    assert_eq!(&KIND.read_status(&written).unwrap(), status);
+    let written = (DASK_JOB.behaviour.status.write)(&report).unwrap();
+    assert_eq!(
+        (DASK_JOB.behaviour.status.write)(&Report { stored: &written, now: at(second + 99), ..report }).unwrap(),
+        written
+    );
+    assert_eq!(&DASK_JOB.read_status(&written).unwrap(), status);
     written
 }
 
@@ -78,7 +83,7 @@ fn a_job_that_fails_without_pods_names_none() {
 fn flytes_empty_status_is_no_status() {
     let stored =
         json!({"jobStatus": "", "clusterName": "", "jobRunnerPodName": "", "startTime": null, "endTime": null});
-    assert_eq!(KIND.read_status(&stored).unwrap(), JobStatus::default());
+    assert_eq!(DASK_JOB.read_status(&stored).unwrap(), JobStatus::default());
     assert_eq!(own_fields(&write(&stored, &common(Phase::Pending, false), 1, 0)), "ClusterCreated j");
 }
 
@@ -86,7 +91,7 @@ fn flytes_empty_status_is_no_status() {
 fn a_job_that_dasks_operator_finished_stays_finished() {
     for (stage, outcome) in [("Successful", ConditionType::Succeeded), ("Failed", ConditionType::Failed)] {
         let stored = json!({"jobStatus": stage, "clusterName": "j", "startTime": null, "endTime": Time(at(9))});
-        let status = KIND.read_status(&stored).unwrap();
+        let status = DASK_JOB.read_status(&stored).unwrap();
         assert!(status.conditions.outcome().unwrap().is(outcome));
         assert_eq!(own_fields(&write(&stored, &status, 0, 50)), format!("{stage} j :09Z"));
     }

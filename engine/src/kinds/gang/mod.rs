@@ -13,14 +13,21 @@ pub use resources::Resources;
 use serde_json::{Value, json};
 use trainyard_api::common::{JobStatus, SchedulingPolicy};
 
-use super::{ClusterInfo, Input};
+use super::{ClusterInfo, Input, Settings};
 use crate::blueprint::{
     Action, Blueprint, Charge, Companion, Dependence, Lifetime, Membership, Parts, Role, RoleId, Rule, Scope, Trigger,
     Wiring,
 };
+use crate::resource::Resource;
 
 /// How long the survivors of a broken gang keep their nodes while the rest look for a place.
 const BROKEN_GANG_GRACE: Duration = Duration::from_mins(1);
+
+/// The PodGroup API that `--gang-scheduler-name` asks for.
+pub(super) fn chosen_api(settings: &Settings) -> Option<&'static Resource> {
+    let flag = settings.gang_scheduler.as_deref().filter(|flag| !flag.is_empty())?;
+    Some(PodGroupApi::choose(flag).0.resource())
+}
 
 /// Puts a finished blueprint's pods in a gang, if the operator has a gang scheduler.
 pub fn add_gang(mut blueprint: Blueprint, policy: Option<&SchedulingPolicy>, input: &Input<'_>) -> Blueprint {

@@ -1,6 +1,6 @@
 use super::*;
 use crate::blueprint::{JobMeta, Need};
-use crate::kinds::{Settings, dask};
+use crate::kinds::{DASK_JOB, Settings};
 use crate::resource::POD_GROUPS;
 
 /// Adds a gang to a job whose roles each give their replicas, their PriorityClass, their CPUs and whether they are held back.
@@ -17,7 +17,7 @@ fn with_gang(flag: &str, policy: &Value, roles: &[(u32, &str, &str, bool)]) -> B
         settings: &Settings::default(),
         cluster_info: &cluster_info,
     };
-    let mut blueprint = (dask::KIND.blueprint)(&input).unwrap();
+    let mut blueprint = DASK_JOB.blueprint(&input).unwrap();
     for (role, &(replicas, class, cpu, held_back)) in blueprint.roles.iter_mut().zip(roles) {
         let spec = json!({"priorityClassName": class, "containers": [{"resources": {"requests": {"cpu": cpu}}}]});
         role.template.0.insert("spec".into(), spec);

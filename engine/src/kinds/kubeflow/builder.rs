@@ -17,6 +17,7 @@ use crate::blueprint::{
 };
 use crate::kinds::run_policy::Run;
 use crate::kinds::{Input, Settings, container_restarts, gang};
+use crate::resource::Resource;
 
 /// A blueprint in the making, for a [`Framework`] to adjust.
 pub struct Draft<'a> {
@@ -49,7 +50,7 @@ impl Draft<'_> {
     }
 }
 
-pub fn blueprint<F: Framework>(input: &Input<'_>) -> Result<Blueprint, Problem> {
+pub fn blueprint<F: Framework>(resource: &'static Resource, input: &Input<'_>) -> Result<Blueprint, Problem> {
     let job = input.job;
     let mut spec: F::Spec = input.decode()?;
     let problems = spec.problems(&job.name);
@@ -80,7 +81,7 @@ pub fn blueprint<F: Framework>(input: &Input<'_>) -> Result<Blueprint, Problem> 
         draft.problems.extend(container_restarts::remove_overrides(role, &path));
     }
     let blueprint = Blueprint {
-        resource: F::RESOURCE,
+        resource,
         job: job.clone(),
         labels: labels.clone(),
         roles: draft.roles,

@@ -2,15 +2,13 @@
 
 use trainyard_api::kubeflow::JAXJobSpec;
 
-use super::{API_VERSION, Draft, Framework, Layout, Replica};
+use super::{Draft, Framework, Layout, Replica};
 use crate::blueprint::{Containers, Wiring};
-use crate::resource::Resource;
 
 pub struct Jax;
 
 impl Framework for Jax {
     type Spec = JAXJobSpec;
-    const RESOURCE: &'static Resource = &Resource::new(API_VERSION, "JAXJob", "jaxjobs");
     const NAME: &'static str = "jax";
     const CONTROLLER: &'static str = "jaxjob-controller";
 

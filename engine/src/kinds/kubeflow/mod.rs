@@ -17,29 +17,22 @@ use layout::{Layout, Replica};
 pub use pytorch_init::containers as pytorch_init_containers;
 use trainyard_api::kubeflow::{KubeflowSpec, labels};
 
-use super::{Kind, StatusFormat};
+use super::{Behaviour, StatusFormat, gang};
 use crate::blueprint::{Companion, Dependence, Membership, RoleId, Wiring};
 use crate::resource::{Resource, SERVICE};
 
-const API_VERSION: &str = "kubeflow.org/v1";
+pub(super) const API_VERSION: &str = "kubeflow.org/v1";
 
-/// TFJob.
-pub static TF_JOB: Kind = kind::<tensorflow::TensorFlow>();
-/// PyTorchJob.
-pub static PYTORCH_JOB: Kind = kind::<pytorch::PyTorch>();
-/// XGBoostJob.
-pub static XGBOOST_JOB: Kind = kind::<xgboost::XGBoost>();
-/// MPIJob.
-pub static MPI_JOB: Kind = kind::<mpi::Mpi>();
-/// JAXJob.
-pub static JAX_JOB: Kind = kind::<jax::Jax>();
-/// PaddleJob.
-pub static PADDLE_JOB: Kind = kind::<paddle::Paddle>();
+pub(super) static TENSORFLOW: Behaviour = behaviour::<tensorflow::TensorFlow>();
+pub(super) static PYTORCH: Behaviour = behaviour::<pytorch::PyTorch>();
+pub(super) static XGBOOST: Behaviour = behaviour::<xgboost::XGBoost>();
+pub(super) static MPI: Behaviour = behaviour::<mpi::Mpi>();
+pub(super) static JAX: Behaviour = behaviour::<jax::Jax>();
+pub(super) static PADDLE: Behaviour = behaviour::<paddle::Paddle>();
 
 /// What one kind adds to the shared builder. A value holds what its pods' wiring needs from the spec and the flags.
 trait Framework: Send + Sync + Sized + 'static {
     type Spec: KubeflowSpec;
-    const RESOURCE: &'static Resource;
     /// Its name in metrics.
     const NAME: &'static str;
     /// The value of its `operator-name` label, and the source of its events.
@@ -64,17 +57,15 @@ trait Framework: Send + Sync + Sized + 'static {
     }
 }
 
-const fn kind<F: Framework>() -> Kind {
-    Kind {
-        resource: F::RESOURCE,
+const fn behaviour<F: Framework>() -> Behaviour {
+    Behaviour {
         framework: F::NAME,
         component: F::CONTROLLER,
         watch_label: labels::OPERATOR_NAME,
         owns: F::OWNS,
+        reads: &[],
+        gang_api: gang::chosen_api,
         requests: None,
-        resume_request: None,
-        alias: None,
-        crd: F::Spec::crd,
         blueprint: builder::blueprint::<F>,
         status: StatusFormat::COMMON,
     }

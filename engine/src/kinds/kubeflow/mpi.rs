@@ -6,7 +6,7 @@ use trainyard_api::kubeflow::roles::{LAUNCHER, WORKER};
 use trainyard_api::kubeflow::{KubeflowSpec, MPIJobSpec};
 
 use super::layout::{RoleLayout, text};
-use super::{API_VERSION, Draft, Framework, Layout, Replica};
+use super::{Draft, Framework, Layout, Replica};
 use crate::blueprint::{
     Addition, Companion, Containers, Dependence, Lifetime, LivePod, Membership, Need, Purpose, RoleId, UpdatePolicy,
     Wiring,
@@ -42,7 +42,6 @@ pub struct Mpi {
 
 impl Framework for Mpi {
     type Spec = MPIJobSpec;
-    const RESOURCE: &'static Resource = &Resource::new(API_VERSION, "MPIJob", "mpijobs");
     const NAME: &'static str = "mpi";
     const CONTROLLER: &'static str = "mpijob-controller";
     const OWNS: &'static [&'static Resource] = &[SERVICE_ACCOUNT, CONFIG_MAP, ROLE, ROLE_BINDING];

@@ -6,15 +6,13 @@ use serde_json::json;
 use trainyard_api::kubeflow::PaddleJobSpec;
 use trainyard_api::kubeflow::roles::MASTER;
 
-use super::{API_VERSION, Draft, Framework, Layout, Replica};
+use super::{Draft, Framework, Layout, Replica};
 use crate::blueprint::{Addition, Containers, Wiring};
-use crate::resource::Resource;
 
 pub struct Paddle;
 
 impl Framework for Paddle {
     type Spec = PaddleJobSpec;
-    const RESOURCE: &'static Resource = &Resource::new(API_VERSION, "PaddleJob", "paddlejobs");
     const NAME: &'static str = "paddle";
     const CONTROLLER: &'static str = "paddlejob-controller";
 

@@ -21,7 +21,6 @@ pub struct PyTorch {
 
 impl Framework for PyTorch {
     type Spec = PyTorchJobSpec;
-    const RESOURCE: &'static Resource = &Resource::new(API_VERSION, "PyTorchJob", "pytorchjobs");
     const NAME: &'static str = "pytorch";
     const CONTROLLER: &'static str = "pytorchjob-controller";
     const OWNS: &'static [&'static Resource] = &[SERVICE, AUTOSCALER];
@@ -75,7 +74,7 @@ impl Framework for PyTorch {
         let scaled = self.elastic.as_ref().filter(|policy| !policy.metrics.is_empty());
         let Some((policy, workers)) = scaled.zip(layout.group(WORKER)) else { return Vec::new() };
         let (min, max) = policy.bounds(workers.replicas);
-        let target = json!({ "apiVersion": API_VERSION, "kind": Self::RESOURCE.kind, "name": layout.job });
+        let target = json!({ "apiVersion": API_VERSION, "kind": "PyTorchJob", "name": layout.job });
         let spec =
             json!({ "scaleTargetRef": target, "minReplicas": min, "maxReplicas": max, "metrics": policy.metrics });
         vec![Companion {

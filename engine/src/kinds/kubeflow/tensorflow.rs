@@ -7,9 +7,8 @@ use trainyard_api::kubeflow::roles::{CHIEF, EVALUATOR, MASTER, PS, WORKER};
 use trainyard_api::kubeflow::{KubeflowSpec, SuccessPolicy, TFJobSpec};
 
 use super::layout::RoleLayout;
-use super::{API_VERSION, Draft, Framework, Layout, Replica};
+use super::{Draft, Framework, Layout, Replica};
 use crate::blueprint::{Containers, Count, Purpose, Wiring};
-use crate::resource::Resource;
 
 /// More than what `TF_CONFIG` holds beside its lists of addresses.
 const ENVELOPE_BYTES: usize = 256;
@@ -22,7 +21,6 @@ pub struct TensorFlow {
 
 impl Framework for TensorFlow {
     type Spec = TFJobSpec;
-    const RESOURCE: &'static Resource = &Resource::new(API_VERSION, "TFJob", "tfjobs");
     const NAME: &'static str = "tensorflow";
     const CONTROLLER: &'static str = "tfjob-controller";
 

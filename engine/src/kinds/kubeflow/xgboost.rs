@@ -3,15 +3,13 @@
 use trainyard_api::kubeflow::roles::{MASTER, WORKER};
 use trainyard_api::kubeflow::{KubeflowSpec, XGBoostJobSpec};
 
-use super::{API_VERSION, Draft, Framework, Layout, Replica};
+use super::{Draft, Framework, Layout, Replica};
 use crate::blueprint::{Containers, Wiring};
-use crate::resource::Resource;
 
 pub struct XGBoost;
 
 impl Framework for XGBoost {
     type Spec = XGBoostJobSpec;
-    const RESOURCE: &'static Resource = &Resource::new(API_VERSION, "XGBoostJob", "xgboostjobs");
     const NAME: &'static str = "xgboost";
     const CONTROLLER: &'static str = "xgboostjob-controller";
 

@@ -1,5 +1,6 @@
 //! Volcano's Job. Its policies are rows of the engine's rule table, and its ten phases a view of the common status.
 
+mod commands;
 mod group;
 mod plugins;
 mod pod;
@@ -14,49 +15,35 @@ use std::time::Duration;
 
 use trainyard_api::common::{JobStatus, MAX_REPLICAS, Problem, RestartPolicy, RunPolicy, Severity};
 use trainyard_api::volcano::plugins::{Plugins, SvcOptions};
-use trainyard_api::volcano::{self as api, Hosts, JobSpec, Task};
+use trainyard_api::volcano::{Hosts, JobSpec, Task};
 
 use self::plugins::JobView;
 use super::gang::{self, PodGroupApi};
 use super::run_policy::Run;
-use super::{Input, Kind, container_restarts};
+use super::{Behaviour, Input, container_restarts};
 use crate::blueprint::{
-    Blueprint, Cleanup, Companion, JobMeta, Labels, Membership, Naming, Need, Parts, Policy, Quorum, Role, RoleId,
-    Rule, StartAfter, Wiring, selector,
+    Blueprint, Cleanup, Companion, JobMeta, Labels, Membership, Naming, Need, OnResume, Parts, Policy, Quorum, Role,
+    RoleId, Rule, StartAfter, Wiring, selector,
 };
-use crate::resource::{CONFIG_MAP, NETWORK_POLICY, Resource, SERVICE, VOLCANO_COMMAND, VOLCANO_POD_GROUP};
+use crate::resource::{CONFIG_MAP, NETWORK_POLICY, Resource, SERVICE, VOLCANO_POD_GROUP, VOLCANO_QUEUE};
 
 const SCHEDULER: &str = "volcano";
 
-/// `batch.volcano.sh/v1alpha1` Job.
-pub static KIND: Kind = Kind {
-    resource: &Resource::new("batch.volcano.sh/v1alpha1", "Job", "jobs"),
+pub const JOB: &Resource = &Resource::new("batch.volcano.sh/v1alpha1", "Job", "jobs");
+
+pub static BEHAVIOUR: Behaviour = Behaviour {
     framework: "volcano",
     component: "vc-controller-manager",
     watch_label: pod::JOB_NAME,
     owns: &[SERVICE, CONFIG_MAP, NETWORK_POLICY],
-    requests: Some(VOLCANO_COMMAND),
-    resume_request: Some(resume_command),
-    alias: Some("vcjob"),
-    crd: api::crd,
+    reads: &[VOLCANO_QUEUE],
+    gang_api: |_| Some(VOLCANO_POD_GROUP),
+    requests: Some(commands::API),
     blueprint,
     status: status::FORMAT,
 };
 
-/// What `vcctl job resume` creates. Its owner takes it along, should no operator carry it out.
-fn resume_command(job: &JobMeta) -> serde_json::Value {
-    let Resource { api_version, kind, .. } = KIND.resource;
-    let target = serde_json::json!({ "apiVersion": api_version, "kind": kind, "name": job.name, "uid": job.uid });
-    serde_json::json!({
-        "apiVersion": VOLCANO_COMMAND.api_version,
-        "kind": VOLCANO_COMMAND.kind,
-        "metadata": { "generateName": format!("{}-resumejob-", job.name), "ownerReferences": [target] },
-        "action": "ResumeJob",
-        "target": target,
-    })
-}
-
-fn blueprint(input: &Input<'_>) -> Result<Blueprint, Problem> {
+fn blueprint(resource: &'static Resource, input: &Input<'_>) -> Result<Blueprint, Problem> {
     let mut spec: JobSpec = input.decode()?;
     spec.name_tasks();
     let (meta, stored) = (input.job, status::decode(input.status));
@@ -82,7 +69,7 @@ fn blueprint(input: &Input<'_>) -> Result<Blueprint, Problem> {
     let gang_members = gang::members(&roles);
 
     Ok(Blueprint {
-        resource: KIND.resource,
+        resource,
         job: meta.clone(),
         labels: pod::selector(meta),
         roles,
@@ -155,7 +142,7 @@ fn policy(spec: &JobSpec, run: &Run<'_>) -> Policy {
         backoff_limit: shared.backoff_limit.or(Some(spec.max_retry() - 1)),
         ttl: spec.ttl_seconds_after_finished.map(|seconds| Duration::from_secs(seconds.into())).or(shared.ttl),
         fenced: true,
-        resume_keeps_ended: true,
+        on_resume: OnResume::KeepEnded,
         ..shared
     }
 }
@@ -235,8 +222,11 @@ impl Parts for JobParts {
         let group = self.group.clone().map(|group| gang::without_ended(group, &self.gang_members, membership));
         of_plugins.chain(volumes::companions(self.job())).chain(group).collect()
     }
+}
 
-    fn inventory(&self, running: bool) -> Labels {
+impl JobParts {
+    /// What the job has in use, as `status.controlledResources` lists it.
+    fn controlled_resources(&self, running: bool) -> Labels {
         // Volcano does not list hcclrank.
         let plugins =
             plugins::active(&self.plugins).map(|(name, _)| name).filter(|&name| running && name != "hcclrank");

@@ -1,5 +1,6 @@
 //! Volcano's status as a view of the common one. Nothing here decides anything about a job.
 
+use std::any::Any;
 use std::collections::BTreeMap;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
@@ -9,6 +10,7 @@ use serde_json::Value;
 use trainyard_api::common::{self, ConditionType, JobStatus};
 use trainyard_api::volcano::{Action, Condition, Phase, State, Status, TaskState};
 
+use super::JobParts;
 use super::rules::caused_by;
 use crate::blueprint::Blueprint;
 use crate::kinds::{Report, StatusFormat};
@@ -105,7 +107,9 @@ fn project(report: &Report<'_>, stored: Status) -> Status {
     if let Some(blueprint) = report.blueprint {
         count_pods(&mut status, report, blueprint);
         status.min_available = blueprint.running.count;
-        status.controlled_resources = blueprint.parts.inventory(!is_stopped(common));
+        if let Some(parts) = (blueprint.parts.as_ref() as &dyn Any).downcast_ref::<JobParts>() {
+            status.controlled_resources = parts.controlled_resources(!is_stopped(common));
+        }
     }
     let phase = phase(report, &status, &stored);
     let unchanged_since = stored.state.last_transition_time.filter(|_| stored.state.phase == Some(phase));

@@ -14,7 +14,6 @@ use trainyard_engine::kinds::{ClusterInfo, Input, Kind, Settings};
 use trainyard_engine::resource::POD_GROUPS;
 
 use super::{Document, join};
-use crate::cluster::wire;
 
 /// Stands for the five characters that the API server adds to a `generateName`.
 const GENERATED: &str = "xxxxx";
@@ -52,7 +51,7 @@ pub fn check(
     }
     job["metadata"]["namespace"] = namespace.into();
     job["metadata"]["uid"] = NO_UID.into();
-    let stored = wire::job(kind, &job.to_string()).map_err(|error| vec![document.remark("metadata", error)])?;
+    let stored = kind.read_job(&job.to_string()).map_err(|error| vec![document.remark("metadata", error)])?;
     let cluster_info = &ClusterInfo {
         pod_group_apis: gang_scheduler.iter().flat_map(|_| POD_GROUPS).collect(),
         ..ClusterInfo::default()
@@ -63,13 +62,8 @@ pub fn check(
         allow_dask_external_services: true,
         ..Settings::default()
     };
-    match (kind.blueprint)(&Input {
-        job: &stored.meta,
-        spec: &stored.spec,
-        status: &Value::Null,
-        settings,
-        cluster_info,
-    }) {
+    match kind.blueprint(&Input { job: &stored.meta, spec: &stored.spec, status: &Value::Null, settings, cluster_info })
+    {
         Ok(blueprint) if blueprint.problems.is_empty() => Ok(blueprint),
         Ok(blueprint) => Err(placed(&blueprint.problems)),
         Err(problem) => Err(placed(&[problem])),

@@ -134,9 +134,9 @@ fn is_the_one(replica: &Replica, failure: &Failure) -> bool {
     let pod = &replica.pod;
     let is_harmed = pod.disruption.is_some() || replica.containers.iter().any(|container| container.has_failed);
     replica.name == failure.pod
-        && pod.attempt == failure.attempt
+        && pod.stamps.pod_set.0 == failure.attempt
         && pod.created <= failure.time.0
-        && (pod.incarnation == 0 || is_harmed)
+        && (pod.stamps.incarnation == 0 || is_harmed)
 }
 
 impl Args {

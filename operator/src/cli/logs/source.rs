@@ -192,7 +192,7 @@ impl Seats {
 #[cfg(test)]
 mod tests {
     use serde_json::Value;
-    use trainyard_engine::Pod;
+    use trainyard_engine::observed::Pod;
 
     use super::*;
     use crate::cli::view::tests::{job, replica};

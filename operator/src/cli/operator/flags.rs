@@ -289,6 +289,7 @@ fn log_level(text: &str) -> Result<LevelFilter, &'static str> {
 #[cfg(test)]
 mod tests {
     use clap::FromArgMatches;
+    use trainyard_engine::kinds::{MPI_JOB, TF_JOB};
 
     use super::*;
 
@@ -314,7 +315,7 @@ mod tests {
     #[test]
     fn a_kind_that_is_enabled_twice_is_served_once() {
         let args = parse("-enable-scheme=MPIJob --enable-scheme tfjob,mpijob").unwrap();
-        assert_eq!(args.kinds(), [&kubeflow::TF_JOB, &kubeflow::MPI_JOB]);
+        assert_eq!(args.kinds(), [&TF_JOB, &MPI_JOB]);
     }
 
     #[test]

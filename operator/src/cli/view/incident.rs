@@ -1,7 +1,7 @@
 //! A failure and its last words.
 
 use trainyard_api::common::Failure;
-use trainyard_engine::describe_failure;
+use trainyard_engine::failure::describe as describe_failure;
 
 use crate::cli::text::{BOLD, DIM, Line, PLAIN, last_drawn, plain};
 

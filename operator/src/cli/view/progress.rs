@@ -2,8 +2,8 @@
 
 use k8s_openapi::jiff::Timestamp;
 use trainyard_api::common::{Failure, Phase};
-use trainyard_engine::ROOT_CAUSE;
 use trainyard_engine::blueprint::Role;
+use trainyard_engine::failure::ROOT_CAUSE;
 
 use super::{Hints, commands, incident, indented, remarks, style};
 use crate::cli::job::Job;

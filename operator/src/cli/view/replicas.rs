@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use trainyard_api::common::{IndexSet, Phase};
 use trainyard_engine::blueprint::{Role, RoleId};
-use trainyard_engine::{End, Pod, PodPhase};
+use trainyard_engine::observed::{End, Pod, PodPhase};
 
 use crate::cli::job::{Job, Replica};
 use crate::cli::text::{BAD, BUSY, DIM, GOOD, Line, WARY, counted, plain, styled};
@@ -73,7 +73,7 @@ fn states<'a>(job: &Job, id: RoleId, role: &Role, replicas: &'a [Replica]) -> Ve
 /// Rows of pod, state, node and restarts.
 pub fn each(job: &Job, id: RoleId, role: &Role, replicas: &[Replica]) -> Vec<Vec<Line>> {
     let row = |(index, state, pod): (u32, State, Option<&Pod>)| {
-        let restarts = pod.map_or(0, |pod| pod.restarts.saturating_add(pod.incarnation));
+        let restarts = pod.map_or(0, |pod| pod.restarts.saturating_add(pod.stamps.incarnation));
         let restarts = if restarts > 0 { styled(WARY, counted(restarts, "restart")) } else { Line::default() };
         vec![
             plain(job.short(&role.naming.name(index))),

@@ -2,7 +2,7 @@
 
 use k8s_openapi::jiff::Timestamp;
 use trainyard_api::common::{Failure, JobCondition, Phase};
-use trainyard_engine::Trouble;
+use trainyard_engine::observed::Trouble;
 
 use super::progress::{reason_and_cause, role_row, title, why_it_failed};
 use super::{Hints, commands, incident, indented, remarks, replicas, style, unattended};

@@ -1,7 +1,8 @@
 use k8s_openapi::jiff::Timestamp;
 use serde_json::{Value, json};
-use trainyard_engine::kinds::kubeflow::PYTORCH_JOB;
-use trainyard_engine::{End, Exit, Pod, PodPhase, ROOT_CAUSE, Trouble};
+use trainyard_engine::failure::ROOT_CAUSE;
+use trainyard_engine::kinds::PYTORCH_JOB;
+use trainyard_engine::observed::{End, Exit, Pod, PodPhase, Trouble};
 
 use super::list::{Row, Table};
 use super::status::Page;
@@ -109,7 +110,16 @@ fn the_status_of_a_failed_job_leads_with_its_root_cause() {
     let ended = |code| Some(End::Failed(Box::new(Exit { code: Some(code), ..Exit::default() })));
     let replicas = [
         replica(&job, 0, 0, Pod { stopped: true, end: ended(143), ..Pod::default() }),
-        replica(&job, 1, 0, Pod { stopped: true, incarnation: 1, ..Pod::default() }),
+        replica(
+            &job,
+            1,
+            0,
+            Pod {
+                stopped: true,
+                stamps: trainyard_engine::observed::Stamps { incarnation: 1, ..Default::default() },
+                ..Pod::default()
+            },
+        ),
         replica(&job, 1, 1, Pod { end: ended(1), ..Pod::default() }),
     ];
     insta::assert_snapshot!(page(&job, &replicas));

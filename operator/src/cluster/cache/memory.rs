@@ -1,18 +1,20 @@
 //! What passes over one job remember of each other. Losing it costs at most some repeated requests.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use k8s_openapi::jiff::Timestamp;
 use trainyard_api::common::Phase;
-use trainyard_engine::Refusals;
+use trainyard_engine::observed::Refusals;
+
+use crate::cluster::status_writer::StatusWriter;
 
 #[derive(Debug, Default)]
 pub struct PassMemory {
-    pub status_written: Option<Timestamp>,
-    /// Whether the next status write has already made way for other requests.
-    pub yielded_once: bool,
-    /// Why the API server refused the last status, so that an event tells of it once.
-    pub status_refusal: Option<String>,
+    pub status_writer: StatusWriter,
+    /// Whether the API server refused the last status, so that an event tells of that once.
+    pub status_was_refused: bool,
+    /// The warnings that the stored status shows, and that have had their event.
+    pub announced: BTreeSet<String>,
     /// The phase that the last pass worked out, for metrics.
     pub phase: Option<Phase>,
     pub refusals: Refusals,

@@ -7,19 +7,20 @@ mod memory;
 mod owned;
 mod retries;
 mod unowned;
+mod unowned_changes;
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
 use trainyard_api::common::Phase;
-use trainyard_engine::kinds::{ClusterInfo, KINDS, Kind};
+use trainyard_engine::kinds::{ClusterInfo, KINDS, Kind, StoredJob};
+use trainyard_engine::observed::{Observed, Owned};
 use trainyard_engine::resource::{POD, Resource};
-use trainyard_engine::{Observed, Owned};
 
 pub(super) use self::memory::{LiveRead, PassMemory};
 pub(super) use self::retries::retry_delay;
 use self::unowned::Unowned;
-use super::wire::{self, Encoded, Job};
+use super::wire::Encoded;
 use super::{Topic, WatchSpec};
 
 /// A job's UID.
@@ -49,7 +50,7 @@ pub struct News {
     /// Jobs that need a pass.
     pub dirty: Vec<JobId>,
     /// Jobs that were deleted.
-    pub deleted: Vec<Job>,
+    pub deleted: Vec<StoredJob>,
     /// Whether the set of CRDs has changed.
     pub crds: bool,
 }
@@ -70,7 +71,7 @@ pub struct Cache {
 #[derive(Debug)]
 struct Entry {
     kind: &'static Kind,
-    job: Option<Job>,
+    job: Option<StoredJob>,
     owned: Owned,
     memory: PassMemory,
 }
@@ -136,17 +137,17 @@ impl Cache {
     }
 
     /// Every job.
-    pub fn jobs(&self) -> impl Iterator<Item = (&JobId, &Job)> {
+    pub fn jobs(&self) -> impl Iterator<Item = (&JobId, &StoredJob)> {
         self.entries.iter().filter_map(|(id, entry)| Some((id, entry.job.as_ref()?)))
     }
 
     /// Every job that has had a pass, with its phase.
-    pub(super) fn phases(&self) -> impl Iterator<Item = (&Job, Phase)> {
+    pub(super) fn phases(&self) -> impl Iterator<Item = (&StoredJob, Phase)> {
         self.entries.values().filter_map(|entry| entry.job.as_ref().zip(entry.memory.phase))
     }
 
     /// One job.
-    pub fn job(&self, id: &str) -> Option<&Job> {
+    pub fn job(&self, id: &str) -> Option<&StoredJob> {
         self.entries.get(id)?.job.as_ref()
     }
 
@@ -163,21 +164,26 @@ impl Cache {
     pub(super) fn observed(&self, id: &str, entropy: [u8; 32]) -> Option<Observed<'_>> {
         let Entry { job, owned, memory, kind } = &**self.entries.get(id)?;
         let job = &job.as_ref()?.meta;
+        let takes_requests = kind.behaviour.requests.is_some();
         let requests =
-            kind.requests.and_then(|_| self.unowned.requests.get(&(job.namespace.clone(), job.name.clone())));
+            if takes_requests { self.unowned.requests.get(&(job.namespace.clone(), job.name.clone())) } else { None };
         Some(Observed {
             owned,
             requests: requests.map_or(&[], Vec::as_slice),
-            notices: &self.unowned.event_notes,
+            events: &self.unowned.event_notes,
             nodes: &memory.nodes,
             refusals: &memory.refusals,
+            announced: &memory.announced,
             entropy,
         })
     }
 
     /// The version up to which the watch of a kind's pods has shown everything.
     pub(super) fn pods_shown(&self, kind: &Kind) -> u64 {
-        self.progress.get(&WatchSpec { resource: POD, topic: Topic::Owned(kind.watch_label) }).copied().unwrap_or(0)
+        self.progress
+            .get(&WatchSpec { resource: POD, topic: Topic::Owned(kind.behaviour.watch_label) })
+            .copied()
+            .unwrap_or(0)
     }
 
     pub(super) fn memory(&mut self, id: &str) -> Option<&mut PassMemory> {
@@ -194,8 +200,8 @@ impl Cache {
     }
 
     pub(super) fn touch(&mut self, id: &str) {
-        if let Some((id, _)) =
-            self.entries.get_key_value(id).filter(|_| self.news.dirty.last().is_none_or(|last| **last != *id))
+        if let Some((id, _)) = self.entries.get_key_value(id)
+            && self.news.dirty.last() != Some(id)
         {
             self.news.dirty.push(id.clone());
         }
@@ -211,7 +217,7 @@ impl Cache {
         let Some(kind) = KINDS.iter().find(|kind| kind.resource == watch_spec.resource) else {
             return Ok(Default::default());
         };
-        let job = wire::job(kind, json)?;
+        let job = kind.read_job(json)?;
         let (meta, version) = (job.meta.clone(), job.version);
         let entry = self.entry(&meta.uid, kind);
         if deleted {
@@ -235,8 +241,11 @@ impl Cache {
         self.pass_retries_on(id);
         let Some(job) = self.entries.remove(id).and_then(|entry| entry.job) else { return };
         let name = (job.meta.namespace.clone(), job.meta.name.clone());
-        let namesakes = self.names.remove(&name).unwrap_or_default().into_iter().filter(|other| **other != *id);
-        self.names.extend(Some((name, namesakes.collect::<Vec<_>>())).filter(|(_, ids)| !ids.is_empty()));
+        let mut namesakes = self.names.remove(&name).unwrap_or_default();
+        namesakes.retain(|other| **other != *id);
+        if !namesakes.is_empty() {
+            self.names.insert(name, namesakes);
+        }
         self.news.deleted.push(job);
     }
 

@@ -1,10 +1,13 @@
 //! The pods and other objects of jobs.
 
+use trainyard_engine::kinds::Kind;
+use trainyard_engine::observed::metadata::Metadata;
+use trainyard_engine::observed::{Object, Pod};
 use trainyard_engine::resource::{POD, Resource};
-use trainyard_engine::{Object, Pod, Removal, RemovalMode};
+use trainyard_engine::{Removal, RemovalMode};
 
 use super::{Cache, Entry};
-use crate::cluster::wire::{self, Encoded, Meta};
+use crate::cluster::wire::{self, Encoded};
 use crate::cluster::{Topic, WatchSpec};
 
 enum Item {
@@ -13,7 +16,7 @@ enum Item {
 }
 
 impl Item {
-    fn decode<'a>(resource: &'static Resource, encoded: &Encoded<'a>) -> serde_json::Result<(Meta<'a>, Self)> {
+    fn decode<'a>(resource: &'static Resource, encoded: &Encoded<'a>) -> serde_json::Result<(Metadata<'a>, Self)> {
         match resource == POD {
             true => wire::pod(encoded).map(|(meta, pod)| (meta, Self::Pod(pod))),
             false => wire::object(resource, encoded).map(|(meta, object)| (meta, Self::Object(object))),
@@ -35,10 +38,10 @@ impl Cache {
         Ok((meta.uid.into_owned(), version))
     }
 
-    fn put_owned(&mut self, resource: &'static Resource, label: &str, meta: &Meta<'_>, item: Item, deleted: bool) {
+    fn put_owned(&mut self, resource: &'static Resource, label: &str, meta: &Metadata<'_>, item: Item, deleted: bool) {
         // An object with the labels of two kinds is in two watches, and only its owner's counts.
-        match meta.controller().and_then(|owner| Some((owner, owner.job_kind()?))) {
-            Some((_, kind)) if kind.watch_label != label => {}
+        match meta.controller().and_then(|owner| Some((owner, Kind::find(&owner.api_version, &owner.kind)?))) {
+            Some((_, kind)) if kind.behaviour.watch_label != label => {}
             Some((owner, kind)) => {
                 let entry = self.entry(&owner.uid, kind);
                 let changed = match item {
@@ -70,7 +73,7 @@ impl Cache {
         resource: &'static Resource,
         reply: &Encoded<'_>,
     ) -> serde_json::Result<()> {
-        let Some(label) = self.entries.get(id).map(|entry| entry.kind.watch_label) else { return Ok(()) };
+        let Some(label) = self.entries.get(id).map(|entry| entry.kind.behaviour.watch_label) else { return Ok(()) };
         let (metadata, item) = Item::decode(resource, reply)?;
         let progress = self.progress.get(&WatchSpec { resource, topic: Topic::Owned(label) });
         let pod = self.entries.get(id).and_then(|entry| entry.owned.pods.get(&*metadata.name));
@@ -137,7 +140,7 @@ impl Cache {
         vanished: impl Fn(&str, u64) -> bool,
     ) {
         self.entries.retain(|id, entry| {
-            if entry.kind.watch_label != label {
+            if entry.kind.behaviour.watch_label != label {
                 return true;
             }
             let owned = &entry.owned;
@@ -153,7 +156,7 @@ impl Cache {
     }
 
     /// Takes an object whose owner reference was removed out of its job's sight.
-    fn disown(&mut self, resource: &'static Resource, meta: &Meta<'_>) {
+    fn disown(&mut self, resource: &'static Resource, meta: &Metadata<'_>) {
         for id in self.jobs_named_in(&meta.namespace, &meta.name) {
             if self.entries.get_mut(&id).is_some_and(|entry| entry.remove(resource, &meta.name, &meta.uid)) {
                 self.touch(&id);
@@ -162,7 +165,7 @@ impl Cache {
     }
 
     /// A job that was created again need not sit out its retry delay once its namesake's object is gone.
-    fn name_is_free(&mut self, resource: &'static Resource, meta: &Meta<'_>) {
+    fn name_is_free(&mut self, resource: &'static Resource, meta: &Metadata<'_>) {
         for id in self.jobs_named_in(&meta.namespace, &meta.name) {
             if meta.controller().is_none_or(|owner| owner.uid != *id) {
                 self.retry_now(&id, |target, _| target.resource == resource && target.name == meta.name);

@@ -8,8 +8,8 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use k8s_openapi::jiff::Timestamp;
+use trainyard_engine::observed::{Refusal, RefusalCause, Target, Write};
 use trainyard_engine::resource::Resource;
-use trainyard_engine::{Refusal, RefusalCause, Target, Write};
 
 use super::{Cache, JobId};
 

@@ -1,56 +1,51 @@
-//! What jobs depend on but do not own: CRDs, Queues, PriorityClasses, Commands and Events.
+//! What jobs depend on but do not own: CRDs, what the cluster has, requests and Events.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
-use trainyard_api::common::keys;
-use trainyard_engine::blueprint::Labels;
-use trainyard_engine::kinds::{ClusterInfo, Queue};
-use trainyard_engine::resource::{CRD, POD_GROUPS, PRIORITY_CLASS};
-use trainyard_engine::{EventNote, Request};
+use trainyard_engine::kinds::{ClusterInfo, ClusterInfoItem};
+use trainyard_engine::observed::{EventNote, Request};
+use trainyard_engine::resource::POD_GROUPS;
 
-use super::Cache;
-use crate::cluster::wire::{self, Header, Meta};
-use crate::cluster::{Topic, WatchSpec};
+use crate::cluster::watch_spec::WatchSpec;
 
 #[derive(Debug, Default)]
-pub(super) struct Unowned {
+pub struct Unowned {
     /// Every object but Events, by watch and UID. `cluster_info` and `requests` are derived from these.
-    items: BTreeMap<WatchSpec, HashMap<String, Item>>,
+    pub items: BTreeMap<WatchSpec, HashMap<String, Item>>,
     pub cluster_info: Arc<ClusterInfo>,
     /// By the namespace and name of their target, the oldest first.
     pub requests: HashMap<(String, String), Vec<Request>>,
     /// By the UID of the object they are about.
     pub event_notes: BTreeMap<String, EventNote>,
     /// The Event behind each note, under the same key.
-    sources: HashMap<String, Source>,
+    pub sources: HashMap<String, Source>,
 }
 
 /// The newest Event about a pod or PodGroup. Older ones expire before it does, so they are not kept.
 #[derive(Debug)]
-struct Source {
-    watch_spec: WatchSpec,
-    uid: String,
-    version: u64,
-    namespace: String,
+pub struct Source {
+    pub watch_spec: WatchSpec,
+    pub uid: String,
+    pub version: u64,
+    pub namespace: String,
     /// The name of the object that it is about.
-    about: String,
+    pub about: String,
 }
 
 #[derive(Clone, Debug)]
-struct Item {
-    namespace: String,
+pub struct Item {
+    pub namespace: String,
     /// Its own name, or that of the job that it is a request for.
-    name: String,
-    version: u64,
-    content: Content,
+    pub name: String,
+    pub version: u64,
+    pub content: Content,
 }
 
 #[derive(Clone, Debug, PartialEq)]
-enum Content {
+pub enum Content {
     Crd { ours: bool },
-    Priority(i32),
-    Queue(Queue),
+    Info(ClusterInfoItem),
     Request(Request),
 }
 
@@ -67,196 +62,14 @@ impl Unowned {
         });
     }
 
-    fn gather_cluster_info(&self) -> ClusterInfo {
+    pub fn gather_cluster_info(&self) -> ClusterInfo {
         let installed = POD_GROUPS.into_iter().filter(|api| self.crd_is_ours(&api.crd_name()).is_some());
         let mut cluster_info = ClusterInfo { pod_group_apis: installed.collect(), ..ClusterInfo::default() };
         for item in self.items.values().flat_map(HashMap::values) {
-            match &item.content {
-                Content::Priority(value) => drop(cluster_info.priorities.insert(item.name.clone(), *value)),
-                Content::Queue(queue) => drop(cluster_info.queues.insert(item.name.clone(), queue.clone())),
-                Content::Crd { .. } | Content::Request(_) => {}
+            if let Content::Info(info) = &item.content {
+                cluster_info.add(&item.name, info);
             }
         }
         cluster_info
-    }
-}
-
-impl Cache {
-    pub(super) fn apply_unowned(
-        &mut self,
-        watch_spec: WatchSpec,
-        json: &str,
-        deleted: bool,
-    ) -> serde_json::Result<(String, u64)> {
-        let Header { metadata }: Header<'_, Labels> = serde_json::from_str(json)?;
-        let (uid, version) = (metadata.uid.to_string(), metadata.version());
-        let namespace = metadata.namespace.to_string();
-        if let Topic::Events(_) = watch_spec.topic {
-            if let Some((about, about_uid, event_note)) = wire::notice(json)? {
-                let source = Source { watch_spec, uid: uid.clone(), version, namespace, about };
-                if !deleted {
-                    self.put_event_note(about_uid, source, event_note);
-                } else if self.unowned.sources.get(&about_uid).is_some_and(|held| held.uid == uid) {
-                    self.remove_event_note(&about_uid);
-                }
-            }
-        } else {
-            let content = if deleted { None } else { decode(watch_spec, &metadata, json)? };
-            let item = content.map(|(name, content)| Item { namespace, name, version, content });
-            self.replace_item(watch_spec, &uid, item.as_ref());
-        }
-        Ok((uid, version))
-    }
-
-    pub(super) fn sweep_unowned(&mut self, watch_spec: WatchSpec, vanished: impl Fn(&str, u64) -> bool) {
-        let items = self.unowned.items.get(&watch_spec).into_iter().flatten();
-        let gone: Vec<_> = items.filter(|(uid, it)| vanished(uid, it.version)).map(|(uid, _)| uid.clone()).collect();
-        for uid in gone {
-            self.replace_item(watch_spec, &uid, None);
-        }
-        self.remove_event_notes(|_, _, source| {
-            source.watch_spec == watch_spec && vanished(&source.uid, source.version)
-        });
-    }
-
-    /// Drops the notes about objects that no job owns, or owns any more.
-    pub(in crate::cluster) fn drop_stray_event_notes(&mut self) {
-        self.remove_event_notes(|cache, about_uid, source| !cache.owns(&source.namespace, &source.about, about_uid));
-    }
-
-    fn owns(&self, namespace: &str, name: &str, uid: &str) -> bool {
-        self.jobs_named_in(namespace, name).iter().filter_map(|id| self.entries.get(id)).any(|entry| {
-            entry.owned.pods.get(name).is_some_and(|pod| pod.uid == uid)
-                || entry.owned.objects.values().any(|objects| objects.get(name).is_some_and(|it| it.uid == uid))
-        })
-    }
-
-    /// An Event can be seen before its pod, so the name decides at first whether it may be about a job's object.
-    fn put_event_note(&mut self, about_uid: String, source: Source, event_note: EventNote) {
-        let jobs = self.jobs_named_in(&source.namespace, &source.about);
-        // A watch brings Events in order, and a list does not.
-        if jobs.is_empty() || self.unowned.sources.get(&about_uid).is_some_and(|held| held.version > source.version) {
-            return;
-        }
-        if self.unowned.event_notes.get(&about_uid) != Some(&event_note) {
-            self.unowned.event_notes.insert(about_uid.clone(), event_note);
-            for id in jobs {
-                self.touch(&id);
-            }
-        }
-        self.unowned.sources.insert(about_uid, source);
-    }
-
-    /// Removes the notes that `picks` chooses, given the UID of the object and the Event.
-    fn remove_event_notes(&mut self, picks: impl Fn(&Self, &str, &Source) -> bool) {
-        let picked = self.unowned.sources.iter().filter(|(about_uid, source)| picks(self, about_uid, source));
-        for about_uid in picked.map(|(about_uid, _)| about_uid.clone()).collect::<Vec<_>>() {
-            self.remove_event_note(&about_uid);
-        }
-    }
-
-    fn remove_event_note(&mut self, about_uid: &str) {
-        self.unowned.event_notes.remove(about_uid);
-        if let Some(source) = self.unowned.sources.remove(about_uid) {
-            self.touch_jobs_named_in(&source.namespace, &source.about);
-        }
-    }
-
-    fn replace_item(&mut self, watch_spec: WatchSpec, uid: &str, new: Option<&Item>) {
-        let items = self.unowned.items.entry(watch_spec).or_default();
-        let old = match new {
-            Some(item) => items.insert(uid.to_owned(), item.clone()),
-            None => items.remove(uid),
-        };
-        let Some(item) = new.or(old.as_ref()) else { return };
-        if let Content::Request(request) = &item.content {
-            self.unowned.drop_request(uid);
-            if new.is_some() {
-                let requests = self.unowned.requests.entry((item.namespace.clone(), item.name.clone())).or_default();
-                requests.push(request.clone());
-                requests.sort_by_key(|request| request.version);
-            }
-            self.touch_jobs_named_in(&item.namespace, &item.name);
-        } else if old.as_ref().map(|old| &old.content) != new.map(|new| &new.content) {
-            self.news.crds |= watch_spec == WatchSpec::CRDS;
-            self.refresh_cluster_info();
-        }
-    }
-
-    fn touch_jobs_named_in(&mut self, namespace: &str, name: &str) {
-        for id in self.jobs_named_in(namespace, name) {
-            self.touch(&id);
-        }
-    }
-
-    fn refresh_cluster_info(&mut self) {
-        let cluster_info = self.unowned.gather_cluster_info();
-        if cluster_info != *self.unowned.cluster_info {
-            self.unowned.cluster_info = Arc::new(cluster_info);
-            self.news.dirty.extend(self.entries.keys().cloned());
-        }
-    }
-}
-
-/// Returns an item's name and content. A Command for something that is not a job of ours has none.
-fn decode(
-    watch_spec: WatchSpec,
-    metadata: &Meta<'_, Labels>,
-    json: &str,
-) -> serde_json::Result<Option<(String, Content)>> {
-    if watch_spec.topic == Topic::Requests {
-        return Ok(wire::command(watch_spec.resource, json)?.map(|(job, request)| (job, Content::Request(request))));
-    }
-    let content = if watch_spec.resource == CRD {
-        let marker = metadata.labels.as_ref().and_then(|labels| labels.get(keys::SERVED_LABEL));
-        Content::Crd { ours: marker.is_some_and(|value| value == "true") }
-    } else if watch_spec.resource == PRIORITY_CLASS {
-        Content::Priority(wire::priority(json)?)
-    } else {
-        Content::Queue(wire::queue(json)?)
-    };
-    Ok(Some((metadata.name.to_string(), content)))
-}
-
-#[cfg(test)]
-mod tests {
-    use serde_json::{Value, json};
-    use trainyard_engine::kinds::kubeflow::TF_JOB;
-    use trainyard_engine::resource::{EVENT, POD, Resource};
-
-    use super::*;
-    use crate::cluster::Change;
-    use crate::cluster::wire::Encoded;
-
-    fn put(cache: &mut Cache, resource: &'static Resource, topic: Topic, object: &Value) {
-        cache.apply(WatchSpec { resource, topic }, Change::Put(Encoded::Json(&object.to_string()))).unwrap();
-    }
-
-    #[test]
-    fn only_the_newest_setup_failure_of_a_jobs_own_pod_is_kept() {
-        let mut cache = Cache::default();
-        put(&mut cache, TF_JOB.resource, Topic::Jobs, &json!({"metadata": {"name": "j", "uid": "job"}}));
-        for (pod, reason, version) in [
-            ("j-worker-0", "FailedAttachVolume", "3"),
-            ("j-worker-0", "FailedMount", "2"),
-            ("j-worker-0", "DNSConfigForming", "4"),
-            ("web-0", "FailedMount", "5"),
-            ("j-lookalike", "FailedMount", "6"),
-        ] {
-            let metadata = json!({"uid": version, "resourceVersion": version});
-            let about = json!({"kind": "Pod", "name": pod, "uid": pod});
-            let event = json!({"metadata": metadata, "involvedObject": about, "reason": reason});
-            put(&mut cache, EVENT, Topic::Events(""), &event);
-        }
-        assert!(!cache.unowned.event_notes.contains_key("web-0"));
-
-        let owner =
-            json!({"apiVersion": "kubeflow.org/v1", "kind": "TFJob", "name": "j", "uid": "job", "controller": true});
-        let pod = json!({"metadata": {"name": "j-worker-0", "uid": "j-worker-0", "ownerReferences": [owner]}});
-        put(&mut cache, POD, Topic::Owned(TF_JOB.watch_label), &pod);
-        cache.drop_stray_event_notes();
-        let kept: Vec<_> =
-            cache.unowned.event_notes.iter().map(|(uid, it)| (uid.as_str(), it.reason.as_str())).collect();
-        assert_eq!(kept, [("j-worker-0", "FailedAttachVolume")]);
     }
 }

@@ -1,12 +1,15 @@
 //! Objects that have one of the job's names and that the watch does not show as the job's.
 
+use futures::{StreamExt, TryStreamExt};
 use serde_json::Value;
-use trainyard_engine::blueprint::Blueprint;
-use trainyard_engine::ownership::{self, Marks, Ownership};
+use trainyard_engine::blueprint::{Blueprint, ReplicaNames};
+use trainyard_engine::event::Event;
+use trainyard_engine::observed::{RefusalCause, Target, Write};
+use trainyard_engine::render::ownership::{self, Marks, Ownership};
 use trainyard_engine::resource::{POD, Resource};
-use trainyard_engine::{Event, Plan, RefusalCause, Target, Write, render};
+use trainyard_engine::{Plan, render};
 
-use super::{Pass, PassError};
+use super::context::{MOST_IN_FLIGHT, Pass, PassError};
 use crate::cluster::wire::{self, Encoded};
 use crate::cluster::{Server, Verb};
 
@@ -42,7 +45,7 @@ impl<S: Server> Pass<'_, S> {
             Ownership::Orphan => self.confirm_job_is_staying().await?,
             Ownership::Own => {}
         }
-        let is_replica = blueprint.replica_named(name).is_some() && render::is_per_replica(resource);
+        let is_replica = ReplicaNames::of(&blueprint.roles).find(name).is_some() && render::is_per_replica(resource);
         let marks = if is_replica { Marks::of_job(blueprint) } else { Marks::of_companion(blueprint, &existing) };
         let Some(patch) = marks.patch(blueprint, &existing) else { return Ok(Claim::Ours) };
         match self.send(Verb::MergePatch(patch), resource, name).await {
@@ -69,8 +72,14 @@ impl<S: Server> Pass<'_, S> {
         if job.uid == self.id() && !job.is_leaving() { Ok(()) } else { Err(PassError::StaleCache) }
     }
 
+    pub(super) async fn retrieve_pods(&self, blueprint: &Blueprint, plan: &Plan) -> Result<(), PassError> {
+        let look_ups: Vec<_> =
+            plan.work.strayed_pods.iter().map(|name| self.retrieve_pod(blueprint, plan, name)).collect();
+        futures::stream::iter(look_ups).buffer_unordered(MOST_IN_FLIGHT).try_collect().await
+    }
+
     /// Looks up a pod that has left the watch or lost its stamps. It is either gone, or gets back what it lost.
-    pub(super) async fn retrieve_pod(&self, blueprint: &Blueprint, plan: &Plan, name: &str) -> Result<(), PassError> {
+    async fn retrieve_pod(&self, blueprint: &Blueprint, plan: &Plan, name: &str) -> Result<(), PassError> {
         let Some(pod) = self.context.cache.lock().pod(self.id(), name).cloned() else { return Ok(()) };
         let is_ours = |existing: &Value| {
             existing["metadata"]["uid"] == pod.uid
@@ -80,7 +89,7 @@ impl<S: Server> Pass<'_, S> {
             self.context.cache.lock().edit_pod(self.id(), name, &pod.uid, |pod| pod.gone = true);
             return Ok(());
         };
-        let replica = blueprint.replica_named(name);
+        let replica = ReplicaNames::of(&blueprint.roles).find(name);
         let wanted = replica.and_then(|(role, index)| render::pod(blueprint, &plan.status, role, index));
         let marks = Marks::of_pod(blueprint, &pod, &existing, &wanted.unwrap_or_default());
         if let Some(patch) = marks.patch(blueprint, &existing) {

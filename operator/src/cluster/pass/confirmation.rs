@@ -7,12 +7,13 @@ use std::collections::HashMap;
 
 use futures::{StreamExt, TryStreamExt};
 use k8s_openapi::jiff::Timestamp;
-use trainyard_engine::blueprint::{Blueprint, selector};
+use trainyard_engine::blueprint::{Blueprint, ReplicaNames, selector};
+use trainyard_engine::observed::Observed;
 use trainyard_engine::resource::{POD, Resource};
-use trainyard_engine::{Observed, Plan, render};
+use trainyard_engine::{Plan, render};
 
 use super::adoption::Claim;
-use super::{MOST_IN_FLIGHT, Pass, PassError};
+use super::context::{MOST_IN_FLIGHT, Pass, PassError};
 use crate::cluster::cache::LiveRead;
 use crate::cluster::wire::{Encoded, Page};
 use crate::cluster::{Server, Verb};
@@ -99,7 +100,7 @@ impl<S: Server> Pass<'_, S> {
 
     /// Looks for a pod that the cache lacks, and brings it into the watch if it is the job's or can be adopted.
     async fn is_ours_after_all(&self, blueprint: &Blueprint, plan: &Plan, name: &str) -> Result<bool, PassError> {
-        let Some((role, index)) = blueprint.replica_named(name) else { return Ok(false) };
+        let Some((role, index)) = ReplicaNames::of(&blueprint.roles).find(name) else { return Ok(false) };
         let wanted = || render::pod(blueprint, &plan.status, role, index).unwrap_or_default();
         Ok(matches!(self.claim(blueprint, POD, name, wanted).await?, Claim::Ours | Claim::Refused))
     }

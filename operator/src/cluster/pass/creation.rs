@@ -8,12 +8,16 @@ use futures::stream::FuturesUnordered;
 use serde_json::Value;
 use trainyard_api::common::{JobStatus, keys};
 use trainyard_engine::blueprint::{Blueprint, Companion, UpdatePolicy};
+use trainyard_engine::event::Event;
+use trainyard_engine::kinds::StoredJob;
+use trainyard_engine::observed::{RefusalCause, Stamps, Target, Write};
 use trainyard_engine::resource::{POD, Resource, SERVICE};
-use trainyard_engine::{Event, NewReplica, Plan, RefusalCause, Target, Write, render};
+use trainyard_engine::text::capped;
+use trainyard_engine::{NewReplica, Plan, render};
 
 use super::adoption::Claim;
-use super::{MOST_IN_FLIGHT, Pass, PassError, SMALL_JOB};
-use crate::cluster::wire::{self, Encoded, Job};
+use super::context::{MOST_IN_FLIGHT, Pass, PassError, SMALL_JOB};
+use crate::cluster::wire::{self, Encoded};
 use crate::cluster::{RequestError, Server, Verb};
 
 /// How long a pass goes on starting requests before it lets other jobs have its place.
@@ -111,7 +115,7 @@ impl<S: Server> Pass<'_, S> {
                 in_flight.extend(waiting.by_ref().take(window - in_flight.len()));
             }
         }
-        let small = blueprint.roles.iter().map(|role| role.replicas as usize).sum::<usize>() <= SMALL_JOB;
+        let small = blueprint.size() <= SMALL_JOB;
         self.announce(Write::Create, SERVICE, &services, small);
         self.announce(Write::Create, POD, &pods, small);
         if waiting.len() > 0 && !refused && error.is_none() {
@@ -122,7 +126,7 @@ impl<S: Server> Pass<'_, S> {
     }
 
     fn may_go_on(&self) -> bool {
-        let unchanged = |job: &Job| !job.leaving && job.meta.generation == self.job.meta.generation;
+        let unchanged = |job: &StoredJob| !job.leaving && job.meta.generation == self.job.meta.generation;
         self.context.cache.lock().job(self.id()).is_some_and(unchanged)
             && self.began.checked_add(TURN).is_ok_and(|end| (self.context.clock)() < end)
     }
@@ -158,10 +162,7 @@ impl<S: Server> Pass<'_, S> {
             let body = || render::pod(blueprint, status, replica.role, replica.index).unwrap_or_default();
             match self.create(blueprint, POD, &name, body).await? {
                 Creation::Created(reply) => {
-                    let incarnation =
-                        status.replica_statuses.get(&role.name).map(|it| it.incarnations.get(replica.index));
-                    let stamps = (status.attempt, incarnation.unwrap_or(0), render::template_fingerprint(role));
-                    self.check_new_pod(&name, &reply, stamps)?;
+                    self.check_new_pod(&name, &reply, render::stamps(role, status, replica.index))?;
                     result.created_pod = Some(name);
                 }
                 Creation::Present => result.pod_is_unseen = true,
@@ -174,11 +175,11 @@ impl<S: Server> Pass<'_, S> {
 
     /// A webhook may have replaced the pod's labels or annotations. The cache then remembers what they should be, so
     /// that the pod is mended, and not taken for one of an earlier attempt.
-    fn check_new_pod(&self, name: &str, reply: &Bytes, stamps: (u32, u32, u64)) -> Result<(), PassError> {
-        let (reply, (attempt, incarnation, fingerprint)) = (Encoded::of(reply)?, stamps);
-        let is_watched = wire::has_label(&reply, self.job.kind.watch_label)?;
+    fn check_new_pod(&self, name: &str, reply: &Bytes, stamps: Stamps) -> Result<(), PassError> {
+        let reply = Encoded::of(reply)?;
+        let is_watched = wire::has_label(&reply, self.job.kind.behaviour.watch_label)?;
         self.context.cache.lock().edit_pod(self.id(), name, &reply.metadata()?.uid, |pod| {
-            pod.restore_stamps(attempt, incarnation, Some(fingerprint));
+            pod.restore_stamps(stamps);
             pod.out_of_sight |= !is_watched;
         });
         Ok(())
@@ -223,7 +224,7 @@ impl<S: Server> Pass<'_, S> {
     ) -> Result<Bytes, RequestError> {
         let reply = self.send(Verb::Create(body()), resource, name).await;
         let Some(fields) = reply.as_ref().err().and_then(RequestError::unknown_fields) else { return reply };
-        let (mut body, fields) = (body(), wire::capped(&fields));
+        let (mut body, fields) = (body(), capped(&fields));
         body["metadata"]["annotations"][keys::IGNORED_FIELDS_ANNOTATION] = fields.as_str().into();
         let reply = self.send(Verb::CreateLeniently(body), resource, name).await?;
         // The job's message tells of a pod's.

@@ -1,37 +1,18 @@
-//! What cuts a pass short, and what follows from that.
+//! What follows from a refused write, and from a pass that ends early.
 
 use std::time::Duration;
 
+use trainyard_engine::event::Event;
+use trainyard_engine::observed::{RefusalCause, Target, Write};
 use trainyard_engine::resource::Resource;
-use trainyard_engine::{Event, RefusalCause, Target, Write};
+use trainyard_engine::text::capped;
 
-use super::Pass;
+use super::context::{Pass, PassError};
 use crate::cluster::cache::retry_delay;
-use crate::cluster::{RequestError, Server, wire};
+use crate::cluster::{RequestError, Server};
 
 /// How long a watch may stay behind the API server before it is taken to have missed something.
 const LONGEST_LAG: Duration = Duration::from_secs(10);
-
-/// Why a pass ends early.
-#[derive(Debug)]
-pub(super) enum PassError {
-    /// The cache is behind the API server. A watch is about to bring it up to date.
-    StaleCache,
-    /// A request failed in a way that is the operator's concern, not the job's.
-    Request(String),
-}
-
-impl From<RequestError> for PassError {
-    fn from(failure: RequestError) -> Self {
-        if failure.is_outdated() { Self::StaleCache } else { Self::Request(failure.to_string()) }
-    }
-}
-
-impl From<serde_json::Error> for PassError {
-    fn from(error: serde_json::Error) -> Self {
-        RequestError::from(error).into()
-    }
-}
 
 impl<S: Server> Pass<'_, S> {
     /// Records a failed write against its object if the API server refused it. Any other failure ends the pass.
@@ -54,8 +35,7 @@ impl<S: Server> Pass<'_, S> {
     }
 
     pub(super) fn refuse(&self, target: Target, cause: RefusalCause, message: &str) {
-        let (reason, message) =
-            (format!("Failed{}{}", target.write.as_str(), target.resource.kind), wire::capped(message));
+        let (reason, message) = (format!("Failed{}{}", target.write.as_str(), target.resource.kind), capped(message));
         let mut cache = self.context.cache.lock();
         // An edit that came during the pass may be the cure.
         let is_current = cache.job(self.id()).is_some_and(|job| job.meta.generation == self.job.meta.generation);

@@ -4,11 +4,12 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use k8s_openapi::jiff::Timestamp;
+use trainyard_engine::observed::node_is_reachable;
 use trainyard_engine::resource::NODE;
 use trainyard_engine::{RemovalMode, Work};
 
-use super::Pass;
-use crate::cluster::{Call, Server, Verb, wire};
+use super::context::Pass;
+use crate::cluster::{Call, Server, Verb};
 
 /// How often a node on which a pod will not terminate is looked at.
 const NODE_RECHECK: Duration = Duration::from_secs(10);
@@ -32,7 +33,7 @@ impl<S: Server> Pass<'_, S> {
         for node in suspects {
             let call = Call { verb: Verb::GetWhole, resource: NODE, namespace: String::new(), name: node.clone() };
             let reachable = match self.context.server.send(call).await {
-                Ok(node) => wire::node_is_reachable(&node).ok(),
+                Ok(node) => node_is_reachable(&node).ok(),
                 Err(failure) => (failure.code() == Some(404)).then_some(false),
             };
             answers.extend(reachable.map(|reachable| (node.clone(), reachable)));

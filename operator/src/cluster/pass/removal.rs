@@ -2,10 +2,12 @@
 
 use futures::StreamExt;
 use serde_json::json;
+use trainyard_engine::event::Event;
+use trainyard_engine::observed::Write;
 use trainyard_engine::resource::{POD, POD_GROUPS, SERVICE};
-use trainyard_engine::{Event, Removal, RemovalMode, Write};
+use trainyard_engine::{Removal, RemovalMode};
 
-use super::{MOST_IN_FLIGHT, Pass, PassError, SMALL_JOB};
+use super::context::{MOST_IN_FLIGHT, Pass, PassError, SMALL_JOB};
 use crate::cluster::{Server, Verb};
 
 impl<S: Server> Pass<'_, S> {

@@ -8,8 +8,9 @@ use serde::Deserialize;
 use serde::de::Error;
 use serde_json::Result;
 use serde_json::value::RawValue;
+use trainyard_engine::observed::metadata::{Header, Metadata};
 
-use super::{Header, Meta, protobuf};
+use super::protobuf;
 
 /// The length that precedes each event of a watch in protobuf.
 const PREFIX: usize = size_of::<u32>();
@@ -35,7 +36,7 @@ impl<'a> Encoded<'a> {
     }
 
     /// Its metadata, without labels.
-    pub fn metadata(&self) -> Result<Meta<'a>> {
+    pub fn metadata(&self) -> Result<Metadata<'a>> {
         match self {
             Self::Json(json) => serde_json::from_str(json).map(|Header { metadata }| metadata),
             Self::Protobuf(message) => protobuf::decode(message).map(|protobuf::Header { metadata }| metadata.into()),

@@ -10,9 +10,8 @@ use prost::Message;
 use serde::de::{Error, IgnoredAny};
 use serde_json::Result;
 use trainyard_api::common::keys;
-use trainyard_engine::PodPhase;
-
-use super::{Meta, Owner, Stamps, pod};
+use trainyard_engine::observed::metadata::{Metadata, OwnAnnotations, Owner};
+use trainyard_engine::observed::{PodPhase, api_pod as pod};
 
 const MAGIC: &[u8] = b"k8s\0";
 
@@ -134,8 +133,6 @@ struct Annotation {
 struct OwnerReference {
     #[prost(bytes, tag = 1)]
     kind: Vec<u8>,
-    #[prost(bytes, tag = 3)]
-    name: Vec<u8>,
     #[prost(bytes, tag = 4)]
     uid: Vec<u8>,
     #[prost(bytes, tag = 5)]
@@ -273,18 +270,17 @@ impl Time {
     }
 }
 
-impl From<ObjectMeta> for Meta<'_> {
+impl From<ObjectMeta> for Metadata<'_> {
     fn from(meta: ObjectMeta) -> Self {
         let stamp = |key: &str| meta.annotations.iter().find(|it| it.key == key).map(|it| text(it.value.to_vec()));
         let owner = |owner: OwnerReference| Owner {
             kind: text(owner.kind).into(),
-            name: text(owner.name).into(),
             uid: text(owner.uid).into(),
             api_version: text(owner.api_version).into(),
             controller: owner.controller,
         };
         Self {
-            annotations: Some(Stamps {
+            annotations: Some(OwnAnnotations {
                 attempt: stamp(keys::ATTEMPT_ANNOTATION),
                 incarnation: stamp(keys::INCARNATION_ANNOTATION),
                 fingerprint: stamp(keys::FINGERPRINT_ANNOTATION),
@@ -306,7 +302,7 @@ impl From<ObjectMeta> for Meta<'_> {
     }
 }
 
-impl From<Pod> for pod::Wire<'_> {
+impl From<Pod> for pod::ApiPod<'_> {
     fn from(Pod { metadata, spec, status }: Pod) -> Self {
         let init_container = |init: InitContainer| pod::InitContainer {
             name: text(init.name),
@@ -356,17 +352,20 @@ impl From<ContainerStatus> for pod::Container {
     }
 }
 
-impl From<ContainerState> for pod::State {
+impl From<ContainerState> for pod::ContainerState {
     fn from(state: ContainerState) -> Self {
-        let said = |reason, message| pod::Detail { reason: text(reason), message: text(message), ..Default::default() };
+        let detail =
+            |reason, message| pod::StateDetail { reason: text(reason), message: text(message), ..Default::default() };
         Self {
-            waiting: state.waiting.map(|wait| said(wait.reason, wait.message)),
-            running: state.running.map(|run| pod::Detail { started_at: run.started_at.get(), ..Default::default() }),
-            terminated: state.terminated.map(|exit| pod::Detail {
+            waiting: state.waiting.map(|wait| detail(wait.reason, wait.message)),
+            running: state
+                .running
+                .map(|run| pod::StateDetail { started_at: run.started_at.get(), ..Default::default() }),
+            terminated: state.terminated.map(|exit| pod::StateDetail {
                 exit_code: exit.exit_code,
                 started_at: exit.started_at.get(),
                 finished_at: exit.finished_at.get(),
-                ..said(exit.reason, exit.message)
+                ..detail(exit.reason, exit.message)
             }),
         }
     }
@@ -374,7 +373,7 @@ impl From<ContainerState> for pod::State {
 
 #[cfg(test)]
 mod tests {
-    use trainyard_engine::End;
+    use trainyard_engine::observed::End;
 
     use super::*;
     use crate::cluster::wire::{self, Encoded};

@@ -112,7 +112,10 @@ impl Life {
             name: text(pod, "name").to_owned(),
             job: owner_of(pod).unwrap_or_default().to_owned(),
             job_kind: kind.resource.kind,
-            label: (kind.watch_label, pod["metadata"]["labels"][kind.watch_label].as_str().unwrap().to_owned()),
+            label: (
+                kind.behaviour.watch_label,
+                pod["metadata"]["labels"][kind.behaviour.watch_label].as_str().unwrap().to_owned(),
+            ),
             created,
             skew,
             has_native_sidecar: pod["spec"]["initContainers"][0]["restartPolicy"] == "Always",

@@ -11,7 +11,9 @@ use super::*;
 use crate::blueprint::{
     Action, Addition, Blueprint, Cleanup, Containers, Count, JobMeta, LivePod, Need, Purpose, Trigger, UpdatePolicy,
 };
-use crate::kinds::{ClusterInfo, Input, Settings};
+use crate::kinds::{
+    ClusterInfo, Input, JAX_JOB, Kind, MPI_JOB, PADDLE_JOB, PYTORCH_JOB, Settings, TF_JOB, XGBOOST_JOB,
+};
 
 /// A job named `j` in `ns`. In `roles`, a number stands for that many replicas, and a missing template is supplied.
 struct Job {
@@ -27,10 +29,10 @@ fn job(kind: &'static Kind, roles: &str, rest: &str) -> Job {
         if role.is_number() {
             *role = json!({ "replicas": role });
         }
-        let template = json!({ "spec": { "containers": [{ "name": kind.framework, "image": "i" }] } });
+        let template = json!({ "spec": { "containers": [{ "name": kind.behaviour.framework, "image": "i" }] } });
         role.as_object_mut().unwrap().entry("template").or_insert(template);
     }
-    let prefix = match kind.framework {
+    let prefix = match kind.behaviour.framework {
         "tensorflow" => "tf",
         "xgboost" => "xgb",
         other => other,
@@ -51,7 +53,7 @@ impl Job {
             settings: &self.settings,
             cluster_info: &cluster_info,
         };
-        (self.kind.blueprint)(&input).unwrap()
+        self.kind.blueprint(&input).unwrap()
     }
 
     fn wiring(&self, role: &str, index: u32) -> Wiring {

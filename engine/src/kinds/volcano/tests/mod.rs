@@ -4,9 +4,8 @@ mod status;
 
 use serde_json::{Value, json};
 
-use super::KIND;
 use crate::blueprint::{Blueprint, Companion, JobMeta, Membership, Wiring};
-use crate::kinds::{ClusterInfo, Input, Settings};
+use crate::kinds::{ClusterInfo, Input, Settings, VOLCANO_JOB};
 
 fn yaml(text: &str) -> Value {
     serde_saphyr::from_str(text).unwrap()
@@ -23,7 +22,7 @@ fn job_in(cluster_info: &ClusterInfo, spec: &str, status: &Value) -> Blueprint {
     }
     let job = JobMeta { name: "j".into(), namespace: "ns".into(), uid: "0123abcd-4567".into(), ..JobMeta::default() };
     let input = Input { job: &job, spec: &spec.to_string(), status, settings: &Settings::default(), cluster_info };
-    (KIND.blueprint)(&input).unwrap()
+    VOLCANO_JOB.blueprint(&input).unwrap()
 }
 
 fn job(spec: &str) -> Blueprint {

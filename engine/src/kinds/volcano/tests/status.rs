@@ -24,12 +24,19 @@ impl Life {
         let pod_counts = &[PodCounts { pending, running, terminating, ..PodCounts::default() }];
         let write = |stored, second| {
             let now = Timestamp::from_second(second).unwrap();
-            (KIND.status.write)(&Report { status: &common, stored, blueprint: Some(&job), pod_counts, now }).unwrap()
+            (VOLCANO_JOB.behaviour.status.write)(&Report {
+                status: &common,
+                stored,
+                blueprint: Some(&job),
+                pod_counts,
+                now,
+            })
+            .unwrap()
         };
         self.second += 61;
         let written = write(&self.stored, self.second);
         assert_eq!(write(&written, self.second + 5), written, "writing again must change nothing");
-        assert_eq!(KIND.read_status(&written).unwrap(), common);
+        assert_eq!(VOLCANO_JOB.read_status(&written).unwrap(), common);
         self.stored = written;
         self.stored["state"]["phase"].as_str().unwrap().to_owned()
     }
@@ -105,7 +112,7 @@ fn each_phase_that_volcano_wrote_survives_the_takeover() {
     ] {
         let state = json!({ "phase": phase, "lastTransitionTime": "1970-01-01T00:00:09Z" });
         let mut life = Life::from(json!({ "state": state, "version": 4, "retryCount": 2 }));
-        let adopted = KIND.read_status(&life.stored).unwrap();
+        let adopted = VOLCANO_JOB.read_status(&life.stored).unwrap();
         assert_eq!((adopted.phase, adopted.completion_time.is_some()), (Some(common), common.is_finished()));
         assert_eq!(life.step(&json!(adopted).to_string(), pods), phase);
         assert_eq!(life.stored["state"]["lastTransitionTime"], state["lastTransitionTime"]);

@@ -1,0 +1,129 @@
+//! Incidents: one entry in `status.failures` for a failure and all that died of it.
+//!
+//! The first failure to be reported is often not the first to have happened, and a lost node shows a minute after its
+//! peers have died. So an incident that ends an attempt stays open while the attempt drains, and is charged after that.
+
+use trainyard_api::common::Failure;
+
+use super::decider::Decider;
+use crate::assess::{self, Fault, FaultKind};
+use crate::blueprint::{Action, Loss, OnResume, Rule, Trigger};
+use crate::failure::{self, Order, Precedence};
+use crate::state::{Budget, Transition, Verdict};
+
+impl<'a> Decider<'a> {
+    /// Enters a fault as a new incident or as part of the latest one, and tells whether it is a new one.
+    pub(super) fn record_fault(&mut self, fault: &Fault<'_>) -> bool {
+        if matches!(fault.kind, FaultKind::Exited | FaultKind::Lost(Loss::DeletedUnstarted)) {
+            return false;
+        }
+        let latest = self.state().failures.last();
+        let Some(root) = latest.filter(|root| failure::is_same_incident(root, &fault.cause, fault.peer_since)) else {
+            self.take(Transition::IncidentBegan(fault.cause.clone()));
+            return true;
+        };
+        if failure::order(&fault.cause) < failure::order(root) {
+            self.blame(fault.cause.clone());
+        }
+        false
+    }
+
+    /// Ends the attempt. What that costs is known once its pods have stopped.
+    pub(super) fn open_incident(&mut self, rule: &'a Rule, fault: Option<&Fault<'_>>) {
+        let cause = if let Some(fault) = fault {
+            self.end_streak_after_steady_run(fault);
+            fault.cause.clone()
+        } else {
+            let (attempt, now) = (self.state().attempt.number, self.inputs.clock.now);
+            let disruption = rule.trigger == Trigger::GangBroke;
+            Failure { disruption, ..failure::of_job(&rule.reason, &rule.grounds(), attempt, now) }
+        };
+        self.mark_restarting(rule, Some(cause.clone()));
+        self.take(Transition::IncidentBegan(cause));
+        self.take(Transition::Draining);
+    }
+
+    /// Takes in late news of a draining attempt, and closes its incident once no pod of it may run.
+    pub(super) fn follow_incident(&mut self) {
+        let Some(began) = self.state().failures.last().map(failure::order) else { return self.close_incident() };
+        self.succeed_if_done_before(began);
+        if self.state().is_finished() {
+            return;
+        }
+        self.revise_root_cause();
+        self.fail_on_fatal_exit();
+        if self.state().is_finished() {
+            return;
+        }
+        self.blame_lost_node();
+        if !self.inputs.pods.existing().any(|(_, pod)| pod.may_run()) {
+            self.rely_on_absence();
+            self.close_incident();
+        }
+    }
+
+    /// Charges the open incident by its root cause, and begins the next attempt if the job can afford one.
+    pub(super) fn close_incident(&mut self) {
+        let root = self.state().latest_failure().cloned();
+        let budget = root.as_ref().map(Budget::of);
+        if self.charge(budget.unwrap_or(Budget::Restarts), root) {
+            if budget == Some(Budget::Restarts) {
+                self.delay_retry();
+            }
+            self.take(Transition::NextAttempt(OnResume::RunAll));
+        }
+    }
+
+    /// The failure may only have followed from the job's success, which was reported later.
+    fn succeed_if_done_before(&mut self, incident: Order) {
+        self.record_successes(|time| (time, Precedence::Success) < incident);
+        let mut rules = self.inputs.blueprint.rules.iter();
+        if let Some(rule) =
+            rules.find(|it| it.action == Action::Succeed && it.after.is_none() && self.has_succeeded(it))
+        {
+            self.take(Transition::IncidentWithdrawn);
+            self.end(Verdict::Succeeded, &rule.reason, rule.grounds(), None);
+        }
+    }
+
+    /// Fails the job if any replica has exited in a way for which a rule forbids a retry.
+    fn fail_on_fatal_exit(&mut self) {
+        let fatal = assess::own_exits(self.inputs, self.state()).find_map(|(role, exit, cause)| {
+            let rule = assess::rule_for(self.inputs, role, FaultKind::Failed(exit))?;
+            (rule.action == Action::Fail && rule.after.is_none()).then_some((rule, cause))
+        });
+        let Some((rule, cause)) = fatal else { return };
+        let latest = self.state().failures.last();
+        if latest.is_none_or(|root| (&root.pod, root.exit_code) != (&cause.pod, cause.exit_code)) {
+            self.take(Transition::IncidentBegan(cause.clone()));
+        }
+        self.end(Verdict::Failed, &rule.reason, rule.grounds(), Some(cause));
+    }
+
+    /// Whether the latest failure is an exit code that rules out a retry.
+    pub(super) fn ended_on_a_fatal_code(&self) -> bool {
+        let Some(code) = self.state().failures.last().and_then(|failure| failure.exit_code) else { return false };
+        let fatal_rules = self.inputs.blueprint.rules.iter().filter(|rule| rule.action == Action::Fail);
+        fatal_rules.filter_map(Rule::named_exit_codes).any(|codes| codes.contains(&code))
+    }
+
+    pub(super) fn revise_root_cause(&mut self) {
+        if let Some(earlier) = assess::earlier_root_cause(self.inputs, self.state()) {
+            self.blame(earlier);
+        }
+    }
+
+    fn blame_lost_node(&mut self) {
+        let Some(root) = self.state().failures.last().filter(|root| !root.disruption) else { return };
+        if let Some(lost) = assess::lost_node(self.inputs, self.state(), root.time.0) {
+            self.blame(lost);
+        }
+    }
+
+    /// Gives the latest incident another root cause.
+    fn blame(&mut self, new: Failure) {
+        if let Some(old) = self.state().failures.last().cloned() {
+            self.take(Transition::RootCauseRevised { old, new });
+        }
+    }
+}

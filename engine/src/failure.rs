@@ -1,0 +1,90 @@
+//! Entries of `status.failures`: which of two came first, whether they are one incident, and how one reads.
+
+use std::fmt::Write;
+use std::time::Duration;
+
+use k8s_openapi::jiff::Timestamp;
+use trainyard_api::common::Failure;
+
+use crate::clock::{between, stamp};
+
+/// How long after a failure its peers may still die of it. JAX's take 100 seconds.
+const AFTERMATH: Duration = Duration::from_mins(2);
+
+/// Stands in the Failed condition's message between why the job failed and the failure behind that.
+pub const ROOT_CAUSE: &str = "; root cause: ";
+pub(crate) const NODE_LOST: &str = "NodeLost";
+pub(crate) const POD_LOST: &str = "PodLost";
+
+/// Which of two things that happened in the same second is taken to have come first.
+#[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
+pub(crate) enum Precedence {
+    Disruption,
+    OutOfMemory,
+    Killed,
+    /// A success goes before a plain error, since workers often fail because their leader has finished.
+    Success,
+    Other,
+}
+
+/// When something happened, as a key that sorts earlier things first.
+pub(crate) type Order = (Timestamp, Precedence);
+
+pub(crate) fn order(failure: &Failure) -> Order {
+    (failure.time.0, precedence(failure))
+}
+
+fn precedence(failure: &Failure) -> Precedence {
+    match failure {
+        Failure { disruption: true, .. } => Precedence::Disruption,
+        Failure { reason, .. } if reason == "OOMKilled" => Precedence::OutOfMemory,
+        Failure { exit_code: Some(137), .. } => Precedence::Killed,
+        _ => Precedence::Other,
+    }
+}
+
+/// A lost node or pod is noticed only later, so a failure that seems to have come before it may well be its effect.
+pub(crate) fn has_known_time(failure: &Failure) -> bool {
+    ![NODE_LOST, POD_LOST].contains(&failure.reason.as_str())
+}
+
+/// Whether a failure belongs to the incident that `root` began. Its pod has been among the others since `peer_since`.
+pub(crate) fn is_same_incident(root: &Failure, failure: &Failure, peer_since: Timestamp) -> bool {
+    let was_a_peer = root.attempt == failure.attempt && root.pod != failure.pod && peer_since <= root.time.0;
+    let related = if failure.time.0 > root.time.0 {
+        precedence(failure) == Precedence::Other && between(root.time.0, failure.time.0) <= AFTERMATH
+    } else {
+        between(failure.time.0, root.time.0) <= AFTERMATH
+    };
+    was_a_peer && related
+}
+
+/// A failure that is no one pod's.
+pub(crate) fn of_job(reason: &str, message: &str, attempt: u32, time: Timestamp) -> Failure {
+    Failure {
+        pod: String::new(),
+        node: String::new(),
+        reason: reason.to_owned(),
+        exit_code: None,
+        message: message.to_owned(),
+        time: stamp(time),
+        attempt,
+        disruption: false,
+    }
+}
+
+/// A failure for a person to read: the pod, node, reason, exit code and what the process last wrote.
+pub fn describe(failure: &Failure) -> String {
+    let mut text = failure.pod.clone();
+    if !failure.node.is_empty() {
+        let _ = write!(text, " on {}", failure.node);
+    }
+    let _ = write!(text, "{}{}", if text.is_empty() { "" } else { ": " }, failure.reason);
+    if let Some(code) = failure.exit_code {
+        let _ = write!(text, " (exit code {code})");
+    }
+    if !failure.message.is_empty() {
+        let _ = write!(text, ": {}", failure.message);
+    }
+    text
+}

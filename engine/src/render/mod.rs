@@ -1,0 +1,7 @@
+//! The objects that a job wants, as the API server is sent them.
+
+mod objects;
+pub mod ownership;
+
+pub use objects::{companion, companion_patch, is_per_replica, pod, service, stamps};
+pub(crate) use objects::{companion_fingerprint, template_fingerprint};

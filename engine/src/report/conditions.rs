@@ -1,0 +1,102 @@
+//! The conditions that each transition sets.
+
+use k8s_openapi::jiff::Timestamp;
+use trainyard_api::common::{ConditionType, Conditions, Failure};
+
+use crate::blueprint::JobMeta;
+use crate::failure::{ROOT_CAUSE, describe};
+use crate::state::{Explanation, Transition, Verdict};
+
+/// The job that a report is about, and the time of the report.
+#[derive(Clone, Copy)]
+pub struct Subject<'a> {
+    pub kind: &'a str,
+    pub job: &'a JobMeta,
+    pub now: Timestamp,
+}
+
+impl Subject<'_> {
+    /// Sets a condition. `what` follows the kind in its reason, and `sentence` the job's name in its message.
+    fn set(self, conditions: &mut Conditions, type_: ConditionType, holds: bool, what: &str, sentence: &str) {
+        let (reason, message) = (format!("{}{what}", self.kind), format!("{} {} {sentence}", self.kind, self.job.name));
+        conditions.set(type_, holds, &reason, &message, self.now);
+    }
+
+    /// How the Failed condition's message begins.
+    pub fn failure_opening(self) -> String {
+        format!("{} {} failed: ", self.kind, self.job.name)
+    }
+}
+
+pub fn update(subject: Subject<'_>, conditions: &mut Conditions, transitions: &[Transition<'_>]) {
+    if conditions.is_empty() {
+        subject.set(conditions, ConditionType::Created, true, "Created", "is created.");
+    }
+    for transition in transitions {
+        match transition {
+            Transition::Running => mark_running(subject, conditions),
+            Transition::Restarting { explanation, .. } => {
+                let why = match explanation {
+                    Explanation::Rule { cause: Some(cause), .. } => describe(cause),
+                    Explanation::Rule { grounds: text, .. } | Explanation::Invalid(text) => text.clone(),
+                };
+                subject.set(
+                    conditions,
+                    ConditionType::Restarting,
+                    true,
+                    "Restarting",
+                    &format!("is restarting: {why}"),
+                );
+            }
+            Transition::Held(_) => {
+                if conditions.is_true(ConditionType::Running) {
+                    subject.set(conditions, ConditionType::Running, false, "Suspended", "is suspended.");
+                }
+                subject.set(conditions, ConditionType::Suspended, true, "Suspended", "is suspended.");
+            }
+            Transition::Resumed(_) => {
+                subject.set(conditions, ConditionType::Suspended, false, "Resumed", "is resumed.")
+            }
+            Transition::Finished { outcome, explanation, has_run } => {
+                // A job too short to have been seen running has run all the same.
+                if *has_run {
+                    mark_running(subject, conditions);
+                }
+                mark_outcome(subject, conditions, outcome.verdict, explanation);
+            }
+            Transition::RootCauseRevised { old, new } => replace_root_cause(conditions, old, new),
+            _ => {}
+        }
+    }
+}
+
+fn mark_running(subject: Subject<'_>, conditions: &mut Conditions) {
+    subject.set(conditions, ConditionType::Running, true, "Running", "is running.");
+}
+
+fn mark_outcome(subject: Subject<'_>, conditions: &mut Conditions, verdict: Verdict, explanation: &Explanation) {
+    let Subject { kind, now, .. } = subject;
+    match (verdict, explanation) {
+        (Verdict::Succeeded, _) => subject.set(conditions, ConditionType::Succeeded, true, "Succeeded", "succeeded."),
+        (Verdict::Failed, Explanation::Rule { grounds, cause }) => {
+            let cause = cause.as_ref().map(root_cause_clause).unwrap_or_default();
+            let message = format!("{}{grounds}{cause}", subject.failure_opening());
+            conditions.set(ConditionType::Failed, true, &format!("{kind}Failed"), &message, now);
+        }
+        (Verdict::Failed, Explanation::Invalid(message)) => {
+            conditions.set(ConditionType::Failed, true, &format!("{kind}FailedValidation"), message, now);
+        }
+    }
+}
+
+/// If the Failed condition quotes the old root cause, it comes to quote the new one.
+fn replace_root_cause(conditions: &mut Conditions, old: &Failure, new: &Failure) {
+    let grounds = conditions.outcome().and_then(|outcome| outcome.message.strip_suffix(&root_cause_clause(old)));
+    if let Some(grounds) = grounds {
+        conditions.explain_outcome(format!("{grounds}{}", root_cause_clause(new)));
+    }
+}
+
+fn root_cause_clause(cause: &Failure) -> String {
+    format!("{ROOT_CAUSE}{}", describe(cause))
+}
