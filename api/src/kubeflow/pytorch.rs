@@ -128,7 +128,7 @@ pub struct ElasticPolicy {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 1))]
     pub n_proc_per_node: Option<i32>,
-    /// Metrics, as in an autoscaling/v2 HorizontalPodAutoscaler. If there are any, the job gets an autoscaler that
+    /// Metrics, as in an autoscaling/v2 `HorizontalPodAutoscaler`. If there are any, the job gets an autoscaler that
     /// scales its workers between `minReplicas` and `maxReplicas`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(schema_with = "schema::open_objects")]

@@ -45,17 +45,16 @@ fn open_mpi_4_spreads_its_ranks_even_with_a_dot_in_the_jobs_name() {
 }
 
 #[test]
-fn neither_a_sidecar_listed_first_nor_a_dot_in_the_jobs_name_misleads_the_exec() {
+fn a_sidecar_listed_first_does_not_catch_the_exec() {
     let Some(trial) = Trial::start(&[FRAMEWORKS, KUBECTL_DELIVERY]) else { return };
     let job = trial.apply_edited_example("mpi/job.yaml", |job| {
-        job["metadata"]["name"] = "v5.0".into();
         job["spec"]["mainContainer"] = "mpi".into();
         let containers = &mut job["spec"]["mpiReplicaSpecs"]["Worker"]["template"]["spec"]["containers"];
         let without_mpi = json!({"name": "proxy", "image": Image::BASE.name()});
         containers.as_array_mut().unwrap().insert(0, without_mpi);
     });
     job.wait_condition("Succeeded");
-    assert_ranks_spread(&trial, "v5.0-launcher", "Open MPI v5.", &["v5.0-worker-0", "v5.0-worker-1"]);
+    assert_ranks_spread(&trial, "mpi-launcher", "Open MPI v5.", &WORKERS);
 }
 
 #[test]

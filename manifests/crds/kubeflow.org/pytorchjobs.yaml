@@ -61,8 +61,8 @@ spec:
                     type: integer
                   metrics:
                     description: >-
-                      Metrics, as in an autoscaling/v2 HorizontalPodAutoscaler. If there are any, the
-                      job gets an autoscaler that scales its workers between `minReplicas` and
+                      Metrics, as in an autoscaling/v2 `HorizontalPodAutoscaler`. If there are any,
+                      the job gets an autoscaler that scales its workers between `minReplicas` and
                       `maxReplicas`.
                     items:
                       type: object

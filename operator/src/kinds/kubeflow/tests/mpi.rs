@@ -122,3 +122,10 @@ fn host_lists_too_long_for_a_config_map_are_refused() {
     job.name = "j".repeat(50);
     assert!(job.blueprint().problems[0].message.contains("would not fit a ConfigMap"));
 }
+
+#[test]
+fn a_name_with_a_dot_is_valid_and_open_mpi_5_is_told_to_keep_it_whole() {
+    let dotted = Job { name: "v1.5".into(), ..job(&MPI_JOB, "{Launcher: 1, Worker: 1}", "") };
+    assert_eq!(dotted.blueprint().problems, []);
+    assert!(dotted.env("Launcher", 0).contains("PRTE_MCA_prte_keep_fqdn_hostnames=1"));
+}
