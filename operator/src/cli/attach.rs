@@ -1,4 +1,4 @@
-//! Staying with one job until it ends: its logs, its incidents and its progress.
+//! Follows one job until it ends, and shows its logs, its incidents and its progress.
 
 use std::time::Duration;
 
@@ -15,19 +15,20 @@ use super::text::{DIM, WARY, styled};
 use super::view::{self, incident, progress};
 
 const FRAME: Duration = Duration::from_millis(125);
-/// A job often ends with its leader, a moment before the other replicas write their last lines.
-const STRAGGLERS: Duration = Duration::from_secs(5);
-/// How long after the job's end a log that brings nothing is waited for.
+/// How long to wait for the other replicas' last lines. A job often ends with its leader, a moment before they do.
+const LAST_LINES_WAIT: Duration = Duration::from_secs(5);
+/// How long to wait, after the job's end, for a log that sends nothing.
 const SILENCE: Duration = Duration::from_secs(20);
 
-/// How much is said beside the logs.
+/// What is shown besides the logs.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Progress {
     Incidents,
     Full,
 }
 
-/// Tells the outcome. `on_end` gets the finished job at once, while its last logs may still be on their way.
+/// Follows a job, and prints its outcome. `on_end` gets the finished job at once, while its last logs may still be on
+/// their way.
 pub async fn until_the_end(
     session: &Session<'_>,
     mut job: Job,
@@ -36,20 +37,20 @@ pub async fn until_the_end(
     on_end: impl Fn(&Job),
 ) -> Result<()> {
     let mut changes = session.changes([&job]);
-    let mut narrator =
-        Narrator { session, progress, said: String::new(), told: job.root_cause().cloned(), has_warned: false };
+    let mut printer =
+        ProgressPrinter { session, progress, said: String::new(), told: job.root_cause().cloned(), has_warned: false };
     let mut frames = tokio::time::interval(FRAME);
     frames.set_missed_tick_behavior(MissedTickBehavior::Skip);
     let (mut ended, mut heard) = (None, Instant::now());
     loop {
-        narrator.tell(&job);
+        printer.tell(&job);
         if job.is_finished() {
             let ended = *ended.get_or_insert_with(|| {
                 on_end(&job);
                 Instant::now()
             });
             let is_drained = |logs: &Follower<'_>| {
-                logs.has_read_the_ended() && (!logs.expects_more() || ended.elapsed() > STRAGGLERS)
+                logs.has_read_ended_containers() && (!logs.expects_more() || ended.elapsed() > LAST_LINES_WAIT)
             };
             let is_whole = logs.as_ref().is_none_or(is_drained);
             if is_whole || ended.max(heard).elapsed() > SILENCE {
@@ -68,7 +69,7 @@ pub async fn until_the_end(
                 Change::Deleted(_) if job.is_finished() => {}
                 Change::Deleted(_) => bail!(view::deleted(&job)),
             },
-            Some(is_nearer) = async { Some(logs.as_mut()?.step(&job).await) } => if is_nearer {
+            Some(made_progress) = async { Some(logs.as_mut()?.step(&job).await) } => if made_progress {
                 heard = Instant::now();
             },
             _ = frames.tick() => {}
@@ -76,7 +77,7 @@ pub async fn until_the_end(
     }
 }
 
-struct Narrator<'a> {
+struct ProgressPrinter<'a> {
     session: &'a Session<'a>,
     progress: Progress,
     said: String,
@@ -84,13 +85,14 @@ struct Narrator<'a> {
     has_warned: bool,
 }
 
-impl Narrator<'_> {
+impl ProgressPrinter<'_> {
     fn tell(&mut self, job: &Job) {
         let (screen, now) = (self.session.screen, Timestamp::now());
         if job.is_unattended(now) && !std::mem::replace(&mut self.has_warned, true) {
             screen.warn(&view::unattended(job));
         }
-        // An open incident may yet turn out to have another cause, and the last one is told with the outcome.
+        // An open incident may yet turn out to have another cause, and a finished job's last incident is printed with
+        // its outcome.
         if !job.status.ledger.incident_open && !job.is_finished() && self.told.as_ref() != job.root_cause() {
             let failures = &job.status.failures;
             let known = failures.iter().position(|failure| Some(failure) == self.told.as_ref());

@@ -19,7 +19,7 @@ pub struct Job {
     pub kind: &'static Kind,
     pub meta: Arc<JobMeta>,
     pub status: JobStatus,
-    /// Missing if the spec cannot be decoded.
+    /// `None` if the spec cannot be decoded.
     pub blueprint: Option<Blueprint>,
     pub is_leaving: bool,
     pub object: Value,
@@ -40,7 +40,7 @@ impl Job {
         Ok(Self { kind, meta, status, blueprint: blueprint.ok(), is_leaving: leaving, object })
     }
 
-    /// Its `kind/name`, which kubectl takes too.
+    /// The job's `kind/name`, in a form that kubectl accepts too.
     pub fn handle(&self) -> String {
         format!("{}/{}", self.kind.handle(), self.meta.name)
     }
@@ -60,7 +60,7 @@ impl Job {
             .any(|it| !it.started_indexes.is_empty() || it.active > 0 || it.succeeded > 0)
     }
 
-    /// Whether no operator has answered it, though one would have by now.
+    /// Whether the job still has no status, although a running operator would have written one by now.
     pub fn is_unattended(&self, now: Timestamp) -> bool {
         let is_ours = !self.blueprint.as_ref().is_some_and(|it| it.policy.managed_elsewhere);
         is_ours
@@ -68,7 +68,7 @@ impl Job {
             && now.as_second() - self.meta.created.as_second() >= FIRST_ANSWER
     }
 
-    /// The Kueue queue that decides when it runs.
+    /// The Kueue queue that decides when the job runs.
     pub fn queue(&self) -> Option<&str> {
         self.meta.labels.get("kueue.x-k8s.io/queue-name").map(String::as_str)
     }
@@ -81,7 +81,7 @@ impl Job {
         self.roles().iter().map(|role| u64::from(role.replicas)).sum()
     }
 
-    /// Its own and the cluster's.
+    /// All restarts: those that the job caused, and those that the cluster caused.
     pub fn restarts(&self) -> u32 {
         self.status.restarts.saturating_add(self.status.disruptions)
     }
@@ -101,15 +101,18 @@ impl Job {
         pod.strip_prefix(&self.meta.name).and_then(|rest| rest.strip_prefix('-')).unwrap_or(pod)
     }
 
-    /// The label selector of its pods.
+    /// The label selector of the job's pods.
     pub fn selector(&self) -> String {
         let Some(blueprint) = &self.blueprint else { return self.kind.watch_label.to_owned() };
         selector(&blueprint.labels)
     }
 
-    /// The seconds from its start to its end, or to now.
+    /// The seconds from the job's start to its end, or to now if it has not ended.
     pub fn duration(&self, now: Timestamp) -> Option<i64> {
-        let start = self.status.start_time.as_ref().filter(|_| self.phase() != Phase::Suspended)?;
+        if self.phase() == Phase::Suspended {
+            return None;
+        }
+        let start = self.status.start_time.as_ref()?;
         Some(self.status.completion_time.as_ref().map_or(now, |end| end.0).as_second() - start.0.as_second())
     }
 
@@ -133,7 +136,7 @@ pub struct Replica {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Container {
     pub name: String,
-    /// How often it has been started. A container has a log from its first start on.
+    /// How often the container has been started. It has a log from its first start on.
     pub runs: u64,
     pub is_running: bool,
     /// Whether this run or the one before failed.
@@ -143,7 +146,7 @@ pub struct Container {
 }
 
 impl Replica {
-    /// Reads a pod, if it is this very job's: one of an earlier job of the same name has the same labels.
+    /// Reads a pod, if this job owns it. A pod of an earlier job of the same name has the same labels.
     pub fn read(job: &Job, object: &Value) -> Option<Self> {
         let json = object.to_string();
         let (meta, pod) = wire::pod(&wire::Encoded::Json(&json)).ok()?;

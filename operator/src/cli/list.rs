@@ -79,11 +79,11 @@ async fn watch(args: &Args, session: &Session<'_>, filter: &Filter, found: Found
         let gone: Vec<Job> = match update {
             Update::Put(object) => {
                 let job = Job::read(kind, object)?;
-                let is_news = |before: &Job| match args.output {
+                let has_changed = |before: &Job| match args.output {
                     Some(_) => before.object != job.object,
                     None => Row::of(before, now) != Row::of(&job, now),
                 };
-                if shown.get(&job.meta.uid).is_none_or(is_news) {
+                if shown.get(&job.meta.uid).is_none_or(has_changed) {
                     print(&job, Row::of(&job, now))?;
                 }
                 shown.insert(job.meta.uid.clone(), job);

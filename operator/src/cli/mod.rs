@@ -1,13 +1,14 @@
-//! The subcommands, a file each. They know no kind by name.
+//! The subcommands, one in each file. None of them knows a job kind by name.
 //!
 //! ```text
 //! files -> api -> job -> view -> text -> screen
 //! ```
 //!
-//! `api` has all their talk with the API server, `screen` all their output, and what lies between is pure.
+//! `api` makes every request to the API server, `screen` writes all output, and the modules between them are pure.
 
 mod api;
 mod attach;
+mod connect;
 mod crds;
 mod files;
 mod job;
@@ -21,6 +22,8 @@ mod select;
 mod session;
 mod status;
 mod suspend;
+#[cfg(test)]
+mod tests;
 mod text;
 mod view;
 mod wait;
@@ -55,7 +58,7 @@ struct Cli {
 enum Command {
     #[command(flatten)]
     OnJobs(OnJobs),
-    /// Check a manifest, and print what it would make, with no cluster
+    /// Check a manifest, and print what it would create, with no cluster
     Render(render::Args),
     /// Run the operator, in a cluster or from a kubeconfig
     Operator(Box<operator::Args>),
@@ -93,10 +96,10 @@ enum OnJobs {
 enum Exit {
     Success = 0,
     JobFailed = 1,
-    /// As for a mistake on the command line.
+    /// clap uses the same code for a mistake on the command line.
     Error = 2,
     TimedOut = 3,
-    /// As a shell reports SIGINT and SIGPIPE.
+    /// This code and the next are the ones that a shell reports for SIGINT and SIGPIPE.
     Interrupted = 130,
     BrokenPipe = 141,
 }
@@ -106,7 +109,7 @@ impl Exit {
         if finished.phase() == Phase::Succeeded { Self::Success } else { Self::JobFailed }
     }
 
-    /// Of several jobs' ends, a failure says the most, then an error, then a time-out.
+    /// The exit code for several jobs: a failed job outranks an error, and an error outranks a time-out.
     fn worst(exits: Vec<Self>) -> Self {
         exits.into_iter().filter(|&exit| exit != Self::Success).min_by_key(|&exit| exit as u8).unwrap_or(Self::Success)
     }
@@ -179,7 +182,7 @@ fn duration(text: &str) -> Result<Duration, String> {
     parsed.map(|duration| duration.0).map_err(|_| format!("use {}", HumanDuration::CHOICES))
 }
 
-/// Ends that long from now, if ever.
+/// A timer that ends after `timeout`, or never.
 fn expiry(timeout: Option<Duration>) -> tokio::time::Sleep {
     tokio::time::sleep(timeout.unwrap_or(Duration::MAX))
 }

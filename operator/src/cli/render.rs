@@ -5,7 +5,7 @@ use serde_json::Value;
 use trainyard_api::common::JobStatus;
 
 use super::Exit;
-use super::files::{self, Files, Invalid};
+use super::files::{self, Checked, Files, Invalid};
 use super::screen::{Format, Screen};
 use crate::engine::blueprint::{Blueprint, LivePod, Roster};
 use crate::engine::manifest;
@@ -24,7 +24,7 @@ pub struct Args {
     /// Only check, and print nothing but problems
     #[arg(short, long)]
     quiet: bool,
-    /// As if the cluster had this gang scheduler, and the operator this flag
+    /// Assume that the cluster has this gang scheduler, and that the operator was started with this flag
     #[arg(long, value_name = "NAME")]
     gang_scheduler_name: Option<String>,
 }
@@ -35,8 +35,11 @@ pub fn run(args: &Args, namespace: Option<&str>, screen: &Screen) -> Result<Exit
     let (mut blueprints, mut problems, mut warnings) = (Vec::new(), Vec::new(), manifests.warnings.clone());
     for (kind, document) in manifests.jobs() {
         match files::check(kind, document, document.namespace(namespace)?.unwrap_or("default"), gang_scheduler) {
-            Ok(blueprint) => {
-                warnings.extend(blueprint.warnings.iter().map(|(_, warning)| document.remark("", warning)));
+            Ok(Checked { blueprint, faulty_templates }) => {
+                for template in faulty_templates {
+                    problems.extend(document.messages(&[template.field_problems, template.value_problems].concat()));
+                }
+                warnings.extend(blueprint.warnings.iter().map(|(_, warning)| document.message("", warning)));
                 blueprints.push(blueprint);
             }
             Err(found) => problems.extend(found),
@@ -46,16 +49,19 @@ pub fn run(args: &Args, namespace: Option<&str>, screen: &Screen) -> Result<Exit
         screen.warn(warning);
     }
     anyhow::ensure!(problems.is_empty(), Invalid(problems));
-    let mut objects = blueprints.iter().filter(|_| !args.quiet).flat_map(objects);
+    if args.quiet {
+        return Ok(Exit::Success);
+    }
+    let mut objects = blueprints.iter().flat_map(objects);
     match args.output {
         Format::Yaml => objects.try_for_each(|object| screen.print_object(Format::Yaml, &object))?,
-        Format::Json if args.quiet => {}
         Format::Json => screen.print_list(Format::Json, &objects.collect::<Vec<_>>())?,
     }
     Ok(Exit::Success)
 }
 
-/// All that is made for a job, as it is once every pod runs. Pods come one at a time, since together they can be huge.
+/// Every object that the operator creates for a job, as it is once every pod runs. Pods are generated one at a time,
+/// since together they can be huge.
 fn objects(blueprint: &Blueprint) -> impl Iterator<Item = Value> {
     let places = || {
         blueprint.roles.iter().enumerate().flat_map(|(id, role)| (0..role.replicas).map(move |index| (id, role, index)))
@@ -75,7 +81,7 @@ fn objects(blueprint: &Blueprint) -> impl Iterator<Item = Value> {
     companions.chain(replicas)
 }
 
-/// A key that is printed could end up in use.
+/// Hides a Secret's values, since someone might use a key that was printed.
 fn without_values(mut secret: Value) -> Value {
     for field in ["data", "stringData"] {
         for value in secret.get_mut(field).and_then(Value::as_object_mut).into_iter().flat_map(|it| it.values_mut()) {

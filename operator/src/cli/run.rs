@@ -17,6 +17,7 @@ use super::logs::{Follower, Limit, Prefix, Wanted};
 use super::session::{Change, Session};
 use super::text::{DIM, Line, plain, styled};
 use super::view::{self, progress};
+use crate::engine::resource::POD;
 use crate::kinds::Kind;
 
 /// How much of each log is shown of a job that was already running.
@@ -43,24 +44,24 @@ pub struct Args {
     limit: Limit,
 }
 
-/// A job of the files, which the server has said that it will take.
+/// A job from the files, which the server has accepted in a dry run.
 struct Launch<'a> {
     kind: &'static Kind,
     document: &'a Document,
     target: Target<'a>,
-    /// The job that has its name now.
+    /// The job of the same name that already exists.
     earlier: Option<Job>,
 }
 
-/// What has become of the jobs so far, for when the waiting is cut short.
+/// The state of the jobs so far, for when a time-out or Ctrl-C ends the wait.
 #[derive(Default)]
-struct Tally {
-    /// The UID of each job that would be left behind, and the way back to it.
+struct Outcomes {
+    /// The UID of each job that is still running, with the commands that follow it again.
     under_way: Vec<(String, Vec<Line>)>,
     exits: Vec<Exit>,
 }
 
-impl Tally {
+impl Outcomes {
     fn close(&mut self, uid: &str, exit: Exit) {
         self.under_way.retain(|(other, _)| other != uid);
         self.exits.push(exit);
@@ -87,15 +88,15 @@ pub async fn run(args: &Args, session: &Session<'_>) -> Result<Exit> {
     for warning in &manifests.warnings {
         session.screen.warn(warning);
     }
-    let tally = RefCell::new(Tally::default());
+    let outcomes = RefCell::new(Outcomes::default());
     let cut = tokio::select! {
         biased;
         _ = tokio::signal::ctrl_c() => Exit::Interrupted,
         () = super::expiry(args.timeout) => Exit::TimedOut,
-        exit = launch_and_follow(args, session, &manifests, &tally) => return exit,
+        exit = launch_and_follow(args, session, &manifests, &outcomes) => return exit,
     };
-    let (exit, farewell) = tally.take().cut_short(cut);
-    session.screen.say(farewell);
+    let (exit, messages) = outcomes.take().cut_short(cut);
+    session.screen.say(messages);
     Ok(exit)
 }
 
@@ -103,25 +104,25 @@ async fn launch_and_follow(
     args: &Args,
     session: &Session<'_>,
     manifests: &Manifests,
-    tally: &RefCell<Tally>,
+    outcomes: &RefCell<Outcomes>,
 ) -> Result<Exit> {
     // Nothing is changed, least of all deleted, until every object is known to be acceptable.
     let (mut launches, mut names) = (Vec::new(), HashSet::new());
     for (kind, document) in manifests.jobs() {
         let name = document.text("/metadata/name");
         let is_first = name.is_empty() || names.insert((kind.resource, namespace(session, document)?, name));
-        ensure!(is_first, document.remark("metadata.name", format!("an earlier job is named {name} too: rename one")));
-        launches.push(vet(session, manifests, kind, document, args.replace).await?);
+        ensure!(is_first, document.message("metadata.name", format!("an earlier job is named {name} too: rename one")));
+        launches.push(check_job(session, manifests, kind, document, args.replace).await?);
     }
     let running =
         launches.iter().filter_map(|launch| launch.earlier.as_ref()).find(|job| job.has_started() && !job.is_leaving);
     for (position, document) in manifests.others().enumerate() {
         let outcome = apply(session, document, namespace(session, document)?, true).await;
-        match (outcome, running.filter(|_| !args.replace)) {
-            (Err(error), _) if !is_cured_by(manifests.others().take(position), document, &error) => {
-                bail!(document.remark("", error))
+        match (outcome, running) {
+            (Err(error), _) if !is_supplied_by(manifests.others().take(position), document, &error) => {
+                bail!(document.message("", error))
             }
-            (Ok((name, Applied::Configured)), Some(job)) => bail!(outdated(job, &name)),
+            (Ok((name, Applied::Configured)), Some(job)) if !args.replace => bail!(outdated(job, &name)),
             _ => {}
         }
     }
@@ -130,16 +131,16 @@ async fn launch_and_follow(
             remove(session, &earlier).await?;
         }
     }
-    // Before the jobs, so that no pod waits for its ConfigMap.
+    // The other objects are applied before the jobs, so that no pod waits for its ConfigMap.
     for document in manifests.others() {
         let outcome = apply(session, document, namespace(session, document)?, false).await;
-        let (name, applied) = outcome.map_err(|error| anyhow!(document.remark("", error)))?;
+        let (name, applied) = outcome.map_err(|error| anyhow!(document.message("", error)))?;
         session.screen.say([styled(DIM, format_args!("{name} {applied}"))]);
     }
     let mut jobs = Vec::new();
     for launch in &launches {
         let job = start(session, launch).await?;
-        tally.borrow_mut().under_way.push((job.meta.uid.clone(), progress::way_back(&job, &session.hints)));
+        outcomes.borrow_mut().under_way.push((job.meta.uid.clone(), progress::reattach_commands(&job, &session.hints)));
         if args.detach {
             session.screen.print([plain(job.handle())]);
         }
@@ -151,14 +152,14 @@ async fn launch_and_follow(
     let prefix = if jobs.len() > 1 { Prefix::Pod } else { Prefix::Replica };
     let follow = |(job, was_running): (Job, bool)| async move {
         let (uid, wanted) = (job.meta.uid.clone(), Wanted { prefix, ..Wanted::default() });
-        let close = |exit| tally.borrow_mut().close(&uid, exit);
+        let close = |exit| outcomes.borrow_mut().close(&uid, exit);
         if let Err(error) = follow(args, session, job, wanted, was_running, |job| close(Exit::of(job))).await {
             close(session.screen.fail(&error));
         }
         session.screen.show(&uid, Vec::new());
     };
     join_all(jobs.into_iter().map(follow)).await;
-    Ok(Exit::worst(tally.take().exits))
+    Ok(Exit::worst(outcomes.take().exits))
 }
 
 async fn follow(
@@ -181,7 +182,7 @@ fn namespace<'a>(session: &'a Session<'_>, document: &'a Document) -> Result<&'a
     Ok(document.namespace(session.connection.asked_namespace())?.unwrap_or(session.namespace()))
 }
 
-async fn vet<'a>(
+async fn check_job<'a>(
     session: &'a Session<'_>,
     manifests: &Manifests,
     kind: &'static Kind,
@@ -197,11 +198,12 @@ async fn vet<'a>(
         Err(error) if error.code != Some(409) => return Err(refusal(kind, document, &error)),
         _ => None,
     };
-    // If it is the CRD that is missing, this says so better.
+    // If the CRD is missing, this request gives the clearer error.
     let earlier = session.api.jobs(&[kind], &filter).await?.jobs.pop();
-    if let Some(error) = not_found.filter(|error| !is_cured_by(manifests.others(), document, error)) {
+    if let Some(error) = not_found.filter(|error| !is_supplied_by(manifests.others(), document, error)) {
         return Err(refusal(kind, document, &error));
     }
+    check_pods(session, kind, document, namespace).await?;
     if let Some(earlier) = earlier.as_ref().filter(|earlier| !replace && !earlier.is_leaving) {
         let updated = target.dry().update(&document.object, &earlier.object).await;
         let is_same = updated.as_ref().is_ok_and(|updated| updated["spec"] == earlier.object["spec"]);
@@ -211,9 +213,31 @@ async fn vet<'a>(
     Ok(Launch { kind, document, target, earlier })
 }
 
-/// Whether all that a document lacks is an object that is applied before it: its CRD, or one that the server names,
-/// such as its namespace.
-fn is_cured_by<'a>(mut before: impl Iterator<Item = &'a Document>, document: &Document, error: &api::Error) -> bool {
+/// Refuses a job whose pods the API server would refuse. What looks wrong here may be a field of a newer Kubernetes, or
+/// something that an admission webhook supplies, so the server is asked about such a pod in a dry run.
+async fn check_pods(session: &Session<'_>, kind: &'static Kind, document: &Document, namespace: &str) -> Result<()> {
+    // The server has accepted the job itself. Whether the operator does depends on its flags, so it is left to say.
+    let Ok(checked) = files::check(kind, document, namespace, None) else { return Ok(()) };
+    let pods = session.api.target(POD, namespace).dry();
+    for template in checked.faulty_templates {
+        let Some(pod) = template.sample_pod(&checked.blueprint) else { continue };
+        let Err(error) = pods.create(&pod).await else { continue };
+        let has_unknown_fields = !template.field_problems.is_empty();
+        let messages = document.messages(&[template.field_problems, template.value_problems].concat());
+        match error.code {
+            // The pod is valid, and an earlier job still has one of its name.
+            Some(409) => {}
+            code if code == Some(422) || has_unknown_fields => bail!(files::Invalid(messages)),
+            // The server gave no verdict, for example because the user may not create pods.
+            _ => messages.iter().for_each(|message| session.screen.warn(message)),
+        }
+    }
+    Ok(())
+}
+
+/// Whether a document was refused only because it needs an object that is applied before it: its CRD, or an object that
+/// the server's message names, such as its namespace.
+fn is_supplied_by<'a>(mut before: impl Iterator<Item = &'a Document>, document: &Document, error: &api::Error) -> bool {
     let is_missed = |other: &Document| {
         other.text("/spec/names/kind") == document.text("/kind")
             || error.to_string().contains(&format!("{:?} not found", other.text("/metadata/name")))
@@ -221,7 +245,8 @@ fn is_cured_by<'a>(mut before: impl Iterator<Item = &'a Document>, document: &Do
     error.code == Some(404) && before.any(is_missed)
 }
 
-/// Pods that have started would go on as they are, and their outcome would pass for that of these files.
+/// The message for a job that cannot be updated. Its started pods would go on unchanged, and their outcome would be
+/// mistaken for that of these files.
 fn outdated(job: &Job, what: &str) -> String {
     format!("{} is under way with another {what}: add --replace to delete it and start again", job.handle())
 }
@@ -231,13 +256,14 @@ fn already_finished(job: &Job) -> String {
     format!("{} has already {outcome}: add --replace to run it again, or use generateName", job.handle())
 }
 
-/// The server's refusal, with the file and line of each field if the same rules find the fault here.
+/// The server's refusal of a job. If the local checks find the same fault, their messages are used, since they have the
+/// file and the line.
 fn refusal(kind: &'static Kind, document: &Document, error: &api::Error) -> anyhow::Error {
     let problems = || files::check(kind, document, "default", None).err();
     match error.code {
         Some(400 | 422) if let Some(problems) = problems() => files::Invalid(problems).into(),
         None | Some(401 | 403) => anyhow!("{error}"),
-        Some(_) => anyhow!(document.remark("", error)),
+        Some(_) => anyhow!(document.message("", error)),
     }
 }
 
@@ -251,7 +277,7 @@ async fn remove(session: &Session<'_>, job: &Job) -> Result<()> {
     Ok(())
 }
 
-/// Gives the object's `kind/name`, and what became of it.
+/// Applies an object that is not a job, and returns its `kind/name` and what happened to it.
 async fn apply(
     session: &Session<'_>,
     document: &Document,
@@ -296,16 +322,16 @@ mod tests {
             (Exit::JobFailed, Exit::Interrupted, Exit::Interrupted),
         ] {
             let under_way = vec![("other".to_owned(), Vec::new())];
-            assert_eq!(Tally { exits: vec![earlier], under_way }.cut_short(cut).0, exit);
+            assert_eq!(Outcomes { exits: vec![earlier], under_way }.cut_short(cut).0, exit);
         }
     }
 
     #[test]
     fn a_time_out_while_the_last_logs_come_leaves_the_outcome_as_it_is() {
         for outcome in [Exit::Success, Exit::JobFailed] {
-            let mut tally = Tally { under_way: vec![("uid".to_owned(), Vec::new())], ..Tally::default() };
-            tally.close("uid", outcome);
-            assert_eq!(tally.cut_short(Exit::TimedOut).0, outcome);
+            let mut outcomes = Outcomes { under_way: vec![("uid".to_owned(), Vec::new())], ..Outcomes::default() };
+            outcomes.close("uid", outcome);
+            assert_eq!(outcomes.cut_short(Exit::TimedOut).0, outcome);
         }
     }
 }

@@ -1,4 +1,5 @@
-//! Standard output for results and logs, standard error for remarks, and on a terminal a live panel below both.
+//! All output. Results and logs go to standard output, and other messages to standard error. On a terminal, a live
+//! panel is drawn below both.
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
@@ -24,7 +25,7 @@ pub struct Screen {
     out_colour: bool,
     err_colour: bool,
     is_terminal: bool,
-    /// With either stream in a pipe, what comes out of that pipe would tear the panel.
+    /// Whether the panel is drawn. It is not if either stream is a pipe, since that pipe's output would break it up.
     is_live: bool,
     panel: RefCell<Panel>,
 }
@@ -56,11 +57,12 @@ impl Screen {
         self.print_text(&paint(lines, self.out_colour));
     }
 
-    /// Prints a line of a log. Only for a terminal is it tidied: a file gets what the process wrote.
+    /// Prints a line of a log. Control sequences are removed only for a terminal: a file gets what the process wrote.
     pub fn print_log(&self, prefix: Line, text: &str) {
-        match self.is_terminal {
-            true => self.print([prefix.and(PLAIN, last_drawn(text))]),
-            false => self.print_text(&format!("{}{text}\n", prefix.paint(self.out_colour))),
+        if self.is_terminal {
+            self.print([prefix.and(PLAIN, last_drawn(text))]);
+        } else {
+            self.print_text(&format!("{}{text}\n", prefix.paint(self.out_colour)));
         }
     }
 
@@ -68,7 +70,7 @@ impl Screen {
     pub fn print_object(&self, format: Format, object: &Value) -> anyhow::Result<()> {
         let text = match format {
             Format::Yaml => format!("---\n{}", serde_saphyr::to_string(object)?),
-            // JSON lets the control characters above ASCII stand as they are.
+            // JSON does not escape the control characters above ASCII, and a terminal would act on them.
             Format::Json => format!("{object:#}\n").chars().fold(String::new(), |mut text, it| {
                 let _ = match it {
                     '\x7f'..='\u{9f}' => write!(text, "\\u{:04x}", u32::from(it)),
@@ -96,7 +98,7 @@ impl Screen {
         }
     }
 
-    /// Prints remarks.
+    /// Prints messages to standard error.
     pub fn say(&self, lines: impl IntoIterator<Item = Line>) {
         self.erase();
         remark(&paint(lines, self.err_colour));
@@ -113,7 +115,7 @@ impl Screen {
         Exit::Error
     }
 
-    /// Sets one part of the panel and draws it all. Printing takes the panel away until the next call.
+    /// Sets one job's part of the panel, and draws the whole panel. Printing anything erases it until the next call.
     pub fn show(&self, part: &str, lines: Vec<Line>) {
         if self.is_live {
             remark(&self.panel.borrow_mut().show(part, lines, size(), self.err_colour));
@@ -125,7 +127,7 @@ impl Screen {
     }
 }
 
-/// The lines at the foot of a terminal. Its methods give what to write there.
+/// The lines at the bottom of a terminal. Its methods return the text to write there.
 #[derive(Default)]
 struct Panel {
     parts: BTreeMap<String, Vec<Line>>,
@@ -166,7 +168,7 @@ fn paint(lines: impl IntoIterator<Item = Line>, colour: bool) -> String {
     lines.into_iter().map(|line| line.paint(colour) + "\n").collect()
 }
 
-/// There is nowhere to report that standard error is closed.
+/// Errors are ignored, since there is nowhere to report that standard error is closed.
 fn remark(text: &str) {
     let _ = io::stderr().write_all(text.as_bytes());
 }

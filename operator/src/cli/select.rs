@@ -34,7 +34,7 @@ impl FromStr for JobName {
 }
 
 impl JobName {
-    /// The one job of this name in a namespace, or in any.
+    /// Finds the one job of this name, in a namespace or in all of them.
     pub async fn find(&self, session: &Session<'_>, namespace: Option<&str>) -> Result<Job> {
         let filter = Filter { namespace: namespace.map(str::to_owned), name: Some(self.name.clone()), labels: None };
         let kinds = if self.kind.is_some() { self.kind.as_slice() } else { KINDS };
@@ -96,10 +96,10 @@ impl Selection {
         !self.jobs.is_empty() || !self.files.paths.is_empty()
     }
 
-    /// At least one job, each once.
+    /// Finds the selected jobs, without repeats. It is an error if there are none.
     pub async fn find(&self, session: &Session<'_>) -> Result<Vec<Job>> {
         let filter = self.scope.filter(session);
-        // An unset variable in a script must not come to mean every job.
+        // An unset variable in a script, as in `-l "$LABELS"`, must not select every job.
         ensure!(
             filter.labels.as_ref().is_none_or(|it| !it.trim().is_empty()),
             "-l is empty: give labels, or use --all"
@@ -113,7 +113,7 @@ impl Selection {
                 let name = document.text("/metadata/name").to_owned();
                 ensure!(
                     !name.is_empty(),
-                    document.remark("metadata.name", "is missing: give the job's name instead of -f")
+                    document.message("metadata.name", "is missing: give the job's name instead of -f")
                 );
                 let namespace =
                     document.namespace(session.connection.asked_namespace())?.or(filter.namespace.as_deref());

@@ -1,4 +1,4 @@
-//! What every command that needs a cluster has at hand.
+//! The connection, the screen and the settings that every command which talks to a cluster needs.
 
 use anyhow::Result;
 use futures::stream::{self, LocalBoxStream, StreamExt};
@@ -15,7 +15,7 @@ pub struct Session<'a> {
     pub hints: Hints,
 }
 
-/// News of a job that is being followed.
+/// A change to a job that is being followed.
 pub enum Change {
     Now(Box<Job>),
     /// The job with this UID no longer exists.
@@ -35,7 +35,7 @@ impl<'a> Session<'a> {
         self.connection.asked_namespace().unwrap_or(self.api.default_namespace())
     }
 
-    /// Follows these very jobs, and no later ones of their names, with one watch for each kind and namespace.
+    /// Follows these jobs, but not later ones of the same names, with one watch for each kind and namespace.
     pub fn changes<'j>(&self, jobs: impl IntoIterator<Item = &'j Job>) -> LocalBoxStream<'_, Result<Change>> {
         let mut groups = std::collections::BTreeMap::<_, Vec<&Job>>::new();
         for job in jobs {
@@ -52,7 +52,8 @@ impl<'a> Session<'a> {
                 let now = |object| Job::read(kind, object).map(|job| Change::Now(job.into()));
                 stream::iter(match update {
                     Ok(Update::Put(object)) if uid(&object).is_some() => vec![now(object)],
-                    // With a short time to live, the last state may be the first that has the outcome.
+                    // With a short `ttlSecondsAfterFinished`, the deletion may be the first event that shows the job's
+                    // outcome.
                     Ok(Update::Gone(object)) if let Some(uid) = uid(&object) => {
                         vec![now(object), Ok(Change::Deleted(uid))]
                     }

@@ -11,7 +11,7 @@ use super::session::Session;
 use super::text::plain;
 use super::view;
 
-/// Goes on to the other jobs if one cannot be changed.
+/// Suspends or resumes the selected jobs. If one cannot be changed, the others still are.
 pub async fn run(selection: &Selection, session: &Session<'_>, suspend: bool) -> Result<Exit> {
     let mut exits = Vec::new();
     for job in selection.find(session).await? {
@@ -46,7 +46,8 @@ async fn set(session: &Session<'_>, job: &Job, suspend: bool) -> Result<&'static
             session.screen.warn(&format!("Kueue may undo this, since {handle} is in its queue {queue}: {fix}"));
         }
     }
-    let request = job.kind.requests.zip(job.kind.resume_request).filter(|_| !suspend && job.status.ledger.aborted);
+    let resumes_aborted_job = !suspend && job.status.ledger.aborted;
+    let request = if resumes_aborted_job { job.kind.requests.zip(job.kind.resume_request) } else { None };
     if let Some((resource, request)) = request {
         let target = session.api.target(resource, &job.meta.namespace);
         target

@@ -15,7 +15,7 @@ pub const BAD: Style = AnsiColor::Red.on_default();
 pub const WARY: Style = AnsiColor::Yellow.on_default();
 pub const BUSY: Style = AnsiColor::Cyan.on_default();
 
-/// The width of what is not a terminal.
+/// The width to assume when the output is not a terminal.
 pub const UNLIMITED: usize = usize::MAX;
 const GAP: usize = 2;
 
@@ -50,7 +50,7 @@ impl Line {
         self.and(PLAIN, " ".repeat(missing))
     }
 
-    /// Cuts it to a width, with an ellipsis if something is lost.
+    /// Cuts the line to a width, with an ellipsis if something is lost.
     pub fn clipped(self, width: usize) -> Self {
         if self.width() <= width {
             return self;
@@ -68,7 +68,7 @@ impl Line {
         clipped
     }
 
-    /// Adds text, which goes on in further lines below its own start. It breaks between words where it can.
+    /// Appends text and wraps it, between words where possible. Further lines are indented to where the text began.
     pub fn flow(self, style: Style, text: &str, width: usize) -> Vec<Self> {
         const NARROWEST: usize = 20;
         let (indent, text) = (self.width(), harmless(text));
@@ -87,7 +87,8 @@ impl Line {
         }
     }
 
-    /// The same in a number of lines. What does not fit is taken from the middle, since an error's end says the most.
+    /// Wraps text into a limited number of lines. What does not fit is cut from the middle, since the end of an error
+    /// message usually says the most.
     pub fn flow_within(self, style: Style, text: &str, width: usize, most: usize) -> Vec<Self> {
         let indent = self.width();
         let mut lines = self.flow(style, text, width);
@@ -129,7 +130,7 @@ fn split_at_width(text: &str, width: usize) -> (&str, &str) {
     text.split_at(over.map_or(text.len(), |(at, _)| at))
 }
 
-/// Drops escape sequences and the marks that reorder text, and makes spaces of other control characters.
+/// Drops escape sequences and the marks that reorder text, and replaces other control characters with spaces.
 fn harmless(text: &str) -> String {
     let reorders = |it: &char| matches!(it, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
     let visible = anstream::adapter::strip_str(text).flat_map(str::chars).filter(|it| !reorders(it));
@@ -153,7 +154,7 @@ impl Columns {
         }
     }
 
-    /// Lines the cells up, with no spaces after the last that has text.
+    /// Aligns the cells of a row, with no spaces after the last cell that has text.
     pub fn lay(&self, mut row: Vec<Line>) -> Line {
         while row.pop_if(|cell| cell.width() == 0).is_some() {}
         let last = row.pop().unwrap_or_default();

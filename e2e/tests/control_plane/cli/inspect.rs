@@ -96,3 +96,17 @@ fn colour_is_for_those_who_ask() {
     assert!(is_coloured(&["CLICOLOR_FORCE"]));
     assert!(!is_coloured(&["CLICOLOR_FORCE", "NO_COLOR"]));
 }
+
+#[test]
+fn list_survives_a_job_that_is_hard_to_read() {
+    let ns = namespace();
+    let overflow = "annotations: {trainyard.dev/recovery: 'startTimeout: 18446744073709551615s 1000ms'}";
+    ns.apply(job(&format!("name: endless, {overflow}"), 1)).wait_contains("/status/message", "such as 90s");
+    let nested = format!("          affinity: {}1{}\n", "{a: ".repeat(200), "}".repeat(200));
+    ns.apply(job("name: deep", 1) + &nested);
+    assert_has(&ns.cli("list", "").exits(0).out, &["pytorchjob/deep", "pytorchjob/endless Failed"]);
+    let watch = ns.cli("list --watch", "");
+    watch.wait_printed("pytorchjob/deep");
+    ns.apply(job("name: later", 1) + &nested);
+    watch.wait_printed("pytorchjob/later");
+}

@@ -1,7 +1,9 @@
 //! The command line. The lines of logs need real pods, so they are tested on the node tier.
 
+mod connection;
 mod inspect;
 mod logs;
+mod pods;
 mod render;
 mod run;
 mod steer;

@@ -157,11 +157,43 @@ fn other_objects_are_applied_in_turns_with_kubectl() {
 }
 
 #[test]
+fn lists_with_merge_keys_end_up_as_kubectl_would_leave_them() {
+    let objects = |name: &str, strategy: &str, container: &str, volume: &str, ports: &str| {
+        let pod = format!("{{containers: [{{name: a, image: i, {container}}}], volumes: [{{name: v, {volume}}}]}}");
+        let template = format!("{{metadata: {{labels: {{a: b}}}}, spec: {pod}}}");
+        let spec = format!("{{selector: {{matchLabels: {{a: b}}}}, strategy: {strategy}, template: {template}}}");
+        format!(
+            "apiVersion: apps/v1\nkind: Deployment\nmetadata: {{name: {name}}}\nspec: {spec}\n---\n\
+             apiVersion: v1\nkind: Service\nmetadata: {{name: {name}}}\nspec: {{clusterIP: None, ports: {ports}}}\n"
+        )
+    };
+    let ns = namespace();
+    let old_container = "tty: true, env: [{name: A, value: a}, {name: B}, {name: C}]";
+    for name in ["ours", "theirs"] {
+        ns.apply(objects(name, "{}", old_container, "", "[{name: a, port: 1}, {name: b, port: 2}]"));
+        let foreign = |path, value| json!([{"op": "add", "path": path, "value": value}]);
+        let sidecar = json!({"name": "injected", "image": "i"});
+        ns.object("deployment", name).patch(foreign("/spec/template/spec/containers/-", sidecar));
+        ns.object("service", name).patch(foreign("/spec/ports/-", json!({"name": "foreign", "port": 9})));
+    }
+    let container = "env: [{name: C}, {name: D}, {name: A}]";
+    let edited = |name| objects(name, "{type: Recreate}", container, "secret: {secretName: s}", "[{name: b, port: 2}]");
+    ns.apply(edited("theirs"));
+    let run = || ns.cli("run -d -f -", format!("{}---\n{}", edited("ours"), job("name: j", 1))).exits(0).err;
+    assert_has(&run(), &["deployment/ours configured", "service/ours configured"]);
+    for kind in ["deployment", "service"] {
+        assert_eq!(ns.object(kind, "ours").get()["spec"], ns.object(kind, "theirs").get()["spec"]);
+    }
+    assert_has(&run(), &["deployment/ours unchanged", "service/ours unchanged"]);
+}
+
+#[test]
 fn yaml_means_to_run_what_it_means_to_kubectl() {
     let ns = namespace();
-    let open_field = "          affinity:
-            scalars: [yes, No, y, on, 0755, 0o17, 089, 0x1F, 0b11, 1_000, 1e3, 2.0, -.5, +1]
-            strings: [1:30, 1.2.3, 2026-01-02, -, .]
+    let open_field = "  elasticPolicy:
+    metrics:
+          - scalars: [yes, No, y, on, 0755, 0o17, 089, 0x1F, 0b11, 1_000, 1e3, 2.0, -.5, +1]
+            strings: [--- 1, 12e999, oN, 1:30, 1.2.3, 2026-01-02, -, .]
             tagged: [!!str 1, !!binary aGk=, !!float 1]
             keys: {1: a, yes: b, twice: c, twice: d}
             base: &base {a: 1, b: 2}

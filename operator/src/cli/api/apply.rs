@@ -1,13 +1,15 @@
-//! Writes, made as `kubectl apply` makes them, so that either can take over from the other.
+//! Creates and updates objects as `kubectl apply` does, so that either tool can take over from the other.
 
 use std::fmt;
+use std::rc::Rc;
 
-use kube::api::{DynamicObject, Patch, PatchParams, PostParams};
+use kube::api::{Patch, PatchParams, PostParams};
 use kube::core::{GroupVersion, Request};
 use kube::discovery::{self, Scope};
 use serde_json::{Value, json};
 
-use super::{Api, Error, to_json};
+use super::patch::{self, Schema};
+use super::{Api, Error, Object};
 use crate::engine::resource::Resource;
 
 const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
@@ -16,7 +18,7 @@ const MANAGER: &str = "trainyard";
 /// Where objects of one type are written. An unknown field is an error.
 pub struct Target<'a> {
     api: &'a Api,
-    objects: kube::Api<DynamicObject>,
+    objects: kube::Api<Object>,
     dry_run: bool,
 }
 
@@ -51,21 +53,42 @@ impl Api {
         let objects = self.objects_of(&resource, (traits.scope == Scope::Namespaced).then_some(namespace));
         Ok(Target { api: self, objects, dry_run: false })
     }
+
+    /// The `OpenAPI` document of an API version. It is null for that of a CRD which is too new to be published.
+    async fn openapi(&self, api_version: &str) -> Result<Rc<Value>, Error> {
+        if let Some(document) = self.schemas.borrow().get(api_version) {
+            return Ok(document.clone());
+        }
+        let root = if api_version.contains('/') { "apis" } else { "api" };
+        let request = http::Request::get(format!("/openapi/v3/{root}/{api_version}")).body(Vec::new());
+        let fetch = async { self.client.request(request.map_err(kube::Error::HttpError)?).await };
+        let document = Rc::new(match self.call(fetch).await {
+            Err(error) if error.code == Some(404) => Value::Null,
+            result => result?,
+        });
+        self.schemas.borrow_mut().insert(api_version.to_owned(), Rc::clone(&document));
+        Ok(document)
+    }
 }
 
 impl Target<'_> {
-    /// The same, but the server only says what it would do.
+    /// A target whose writes are dry runs.
     pub fn dry(&self) -> Self {
         Self { api: self.api, objects: self.objects.clone(), dry_run: true }
     }
 
     pub async fn apply(&self, manifest: &Value) -> Result<(Applied, Value), Error> {
         let live = match manifest["metadata"]["name"].as_str() {
-            Some(name) => self.api.call(self.objects.get_opt(name)).await?.map(to_json),
+            Some(name) => self.api.call(self.objects.get_opt(name)).await?.map(|object| object.json),
             None => None,
         };
         let Some(live) = live else { return Ok((Applied::Created, self.create(manifest).await?)) };
-        let updated = self.update(manifest, &live).await?;
+        let text = |field: &str| manifest[field].as_str().unwrap_or_default();
+        let document = self.api.openapi(text("apiVersion")).await?;
+        let updated = match Schema::of_kind(&document, text("kind")) {
+            Some(schema) => self.send(&live, Patch::Strategic(patch_for(manifest, &live, schema))).await?,
+            None => self.update(manifest, &live).await?,
+        };
         Ok((if content(&updated) == content(&live) { Applied::Unchanged } else { Applied::Configured }, updated))
     }
 
@@ -80,29 +103,39 @@ impl Target<'_> {
             *request.uri_mut() = strict.parse::<http::Uri>().map_err(|error| kube::Error::HttpError(error.into()))?;
             self.api.client.request(request).await
         };
-        self.api.call(request).await.map(to_json)
+        self.api.call(request).await.map(|object: Object| object.json)
     }
 
-    /// Sets what the manifest has, removes what it had the last time and has no more, and leaves what others set.
+    /// Applies a manifest to a custom resource that exists.
     pub async fn update(&self, manifest: &Value, live: &Value) -> Result<Value, Error> {
-        let last = live["metadata"]["annotations"][LAST_APPLIED].as_str().and_then(|it| serde_json::from_str(it).ok());
-        let mut patch = recorded(manifest);
-        unset_dropped(&mut patch, &last.unwrap_or_default());
-        self.patch(live, patch).await
+        self.patch(live, patch_for(manifest, live, Schema::NONE)).await
     }
 
-    /// Applies a merge patch to this very object, and not to a later one of its name.
-    pub async fn patch(&self, live: &Value, mut patch: Value) -> Result<Value, Error> {
-        for identity in ["uid", "namespace"] {
-            patch["metadata"][identity] = live["metadata"][identity].clone();
+    /// Sends a JSON merge patch.
+    pub async fn patch(&self, live: &Value, patch: Value) -> Result<Value, Error> {
+        self.send(live, Patch::Merge(patch)).await
+    }
+
+    /// The patch carries the object's UID, so it fails on a later object of the same name.
+    async fn send(&self, live: &Value, mut patch: Patch<Value>) -> Result<Value, Error> {
+        if let Patch::Merge(body) | Patch::Strategic(body) = &mut patch {
+            for identity in ["uid", "namespace"] {
+                body["metadata"][identity] = live["metadata"][identity].clone();
+            }
         }
         let params = PatchParams { dry_run: self.dry_run, ..PatchParams::apply(MANAGER).validation_strict() };
         let name = live["metadata"]["name"].as_str().unwrap_or_default();
-        self.api.call(self.objects.patch(name, &params, &Patch::Merge(patch))).await.map(to_json)
+        self.api.call(self.objects.patch(name, &params, &patch)).await.map(|object| object.json)
     }
 }
 
-/// An object without what only the server and `apply` set, which an exported manifest has too.
+fn patch_for(manifest: &Value, live: &Value, schema: Schema<'_>) -> Value {
+    let last = live["metadata"]["annotations"][LAST_APPLIED].as_str().and_then(|text| serde_json::from_str(text).ok());
+    patch::from_manifest(recorded(manifest), &last.unwrap_or_default(), schema)
+}
+
+/// An object without the fields that only the server and `apply` set. A manifest that was exported from a cluster has
+/// those fields too.
 fn content(object: &Value) -> Value {
     let mut object = object.clone();
     if let Some(fields) = object.as_object_mut() {
@@ -120,7 +153,7 @@ fn content(object: &Value) -> Value {
     object
 }
 
-/// A manifest with kubectl's record of it.
+/// A manifest with a copy of itself in the annotation where kubectl keeps the last applied configuration.
 fn recorded(manifest: &Value) -> Value {
     let mut object = content(manifest);
     let record = format!("{object}\n");
@@ -128,11 +161,4 @@ fn recorded(manifest: &Value) -> Value {
         annotations.insert(LAST_APPLIED.to_owned(), record.into());
     }
     object
-}
-
-fn unset_dropped(patch: &mut Value, last: &Value) {
-    let (Some(patch), Some(last)) = (patch.as_object_mut(), last.as_object()) else { return };
-    for (key, before) in last {
-        unset_dropped(patch.entry(key).or_insert(Value::Null), before);
-    }
 }

@@ -7,7 +7,7 @@ use kube::api::LogParams;
 
 use super::{Api, Error};
 
-/// A progress bar may never end its line.
+/// A longer line is split, since a progress bar may never end its line.
 const LONGEST_LINE: u64 = 1 << 20;
 
 #[derive(Clone, Debug, Default)]
@@ -16,7 +16,7 @@ pub struct LogQuery {
     pub pod: String,
     pub container: String,
     pub follow: bool,
-    /// The run before the latest restart.
+    /// Whether to read the container's run before its latest restart.
     pub previous: bool,
     /// The server rounds this down to a second.
     pub since: Option<Timestamp>,
@@ -47,7 +47,7 @@ impl Api {
             let mut bytes = Vec::new();
             let mut limited = (&mut reader).take(LONGEST_LINE);
             let read = limited.read_until(b'\n', &mut bytes);
-            // Only a followed log has reason to be silent.
+            // A log that is followed may be silent for any time, but any other must arrive promptly.
             let read = if follow { read.await } else { self.answer(read).await? };
             if read.map_err(|error| self.unreachable(error))? == 0 {
                 return Ok(None);

@@ -1,16 +1,22 @@
-//! All the commands' talk with the API server. Every error that leaves here is one line that says what to do.
+//! Every request that the commands make to the API server. Each error is one line that says what to do.
 
 mod apply;
 mod logs;
+mod object;
+mod patch;
 mod watch;
 
+use std::cell::RefCell;
+use std::collections::HashMap;
 use std::path::PathBuf;
+use std::rc::Rc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 pub use apply::{Applied, Target};
 use futures::future::join_all;
-use kube::api::{ApiResource, DeleteParams, DynamicObject, ListParams};
+use hyper_util::client::legacy::connect::HttpConnector;
+use kube::api::{ApiResource, DeleteParams, ListParams};
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::core::GroupVersion;
 pub use logs::{LogLine, LogQuery};
@@ -18,13 +24,16 @@ use serde_json::Value;
 use trainyard_api::common::names;
 pub use watch::Update;
 
+use self::object::Object;
+use super::connect;
 use super::job::{Job, Replica};
 use crate::engine::resource::{POD, Resource};
 use crate::kinds::Kind;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
-/// Longer than the API server's own limit of a minute, so that its answer comes first.
-const PATIENCE_SECONDS: u32 = 70;
+/// How long to wait for an answer. It is longer than the API server's own limit of a minute, so that the server's error
+/// is the one that is shown.
+const ANSWER_TIMEOUT_SECONDS: u32 = 70;
 const PAGE: u32 = 250;
 const INSTALL_CRDS: &str = "install Trainyard, or just its CRDs with `trainyard crds | kubectl apply -f -`";
 
@@ -43,7 +52,7 @@ pub struct Connection {
 }
 
 impl Connection {
-    /// The namespace that `-n` names. As in kubectl, an empty one is none.
+    /// The namespace that `-n` names. As in kubectl, an empty value counts as not given.
     pub fn asked_namespace(&self) -> Option<&str> {
         self.namespace.as_deref().filter(|namespace| !namespace.is_empty())
     }
@@ -86,10 +95,10 @@ pub struct Error {
     message: String,
 }
 
-/// Which objects of a type.
+/// Selects some of the objects of a type.
 #[derive(Clone, Debug, Default)]
 pub struct Filter {
-    /// `None` for all.
+    /// `None` means every namespace.
     pub namespace: Option<String>,
     pub name: Option<String>,
     pub labels: Option<String>,
@@ -122,18 +131,26 @@ pub struct Found {
 pub struct Api {
     client: kube::Client,
     server: String,
+    /// The `OpenAPI` document of each API version that has been asked for. One can take megabytes.
+    schemas: RefCell<HashMap<String, Rc<Value>>>,
 }
 
 impl Api {
     pub async fn connect(connection: &Connection) -> Result<Self> {
         let mut config = connection.config().await?;
-        // A repeated create would make a second job from a `generateName`.
-        config.default_retry = false;
-        config.connect_timeout = Some(CONNECT_TIMEOUT);
+        if let Some(provider) = &mut config.auth_info.auth_provider {
+            // A public OIDC client has no secret, but kube refreshes a token only if the key is there.
+            provider.config.entry("client-secret".to_owned()).or_default();
+        }
+        let mut tcp = HttpConnector::new();
+        tcp.set_connect_timeout(Some(CONNECT_TIMEOUT));
+        let client = connect::client(&config, tcp).map_err(|error| match error {
+            kube::Error::Auth(error) => login_failed(&error).into(),
+            kube::Error::Service(error) => anyhow!("the proxy in HTTPS_PROXY or proxy-url cannot be used: {error}"),
+            other => anyhow!("the kubeconfig cannot be used: log in again ({other})"),
+        })?;
         let server = config.cluster_url.to_string().trim_end_matches('/').to_owned();
-        let client =
-            config.try_into().map_err(|error| anyhow!("the kubeconfig cannot be used: log in again ({error})"))?;
-        Ok(Self { client, server })
+        Ok(Self { client, server, schemas: RefCell::default() })
     }
 
     /// The namespace of the kubeconfig's context.
@@ -141,7 +158,7 @@ impl Api {
         self.client.default_namespace()
     }
 
-    /// Kinds that are not installed or not permitted are left out, unless all are.
+    /// Lists jobs. A kind that is not installed or not permitted is left out. It is an error if all of them are.
     pub async fn jobs(&self, kinds: &[&'static Kind], filter: &Filter) -> Result<Found> {
         let lists = kinds.iter().map(|&kind| async move {
             (kind, self.list(kind.resource, filter, |object| Some(Job::read(kind, object))).await)
@@ -175,7 +192,8 @@ impl Api {
         Ok(replicas)
     }
 
-    /// Deletes this very job. It stays, as being deleted, until its pods and other objects have gone.
+    /// Deletes this job, and not a later one of the same name. It remains, marked as deleted, until its pods and other
+    /// objects have gone.
     pub async fn delete(&self, job: &Job) -> Result<()> {
         let only = kube::api::Preconditions { uid: Some(job.meta.uid.clone()), resource_version: None };
         let objects = self.objects(job.kind.resource, Some(&job.meta.namespace));
@@ -195,7 +213,7 @@ impl Api {
         Ok(())
     }
 
-    /// Keeps of each page only what `read` makes of it, since a thousand whole pods are large.
+    /// Lists objects page by page, and keeps only what `read` returns, since a thousand whole pods take much memory.
     async fn list<T>(
         &self,
         resource: &Resource,
@@ -212,7 +230,7 @@ impl Api {
         let mut all = Vec::new();
         loop {
             let page = self.call(objects.list(&params)).await?;
-            all.extend(page.items.into_iter().map(to_json).filter_map(&read));
+            all.extend(page.items.into_iter().map(|object| object.json).filter_map(&read));
             params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
             if params.continue_token.is_none() {
                 return Ok(all);
@@ -220,13 +238,13 @@ impl Api {
         }
     }
 
-    fn objects(&self, resource: &Resource, namespace: Option<&str>) -> kube::Api<DynamicObject> {
+    fn objects(&self, resource: &Resource, namespace: Option<&str>) -> kube::Api<Object> {
         let version = resource.api_version.rsplit('/').next().unwrap_or_default();
         let gvk = GroupVersion::gv(resource.group(), version).with_kind(resource.kind);
         self.objects_of(&ApiResource::from_gvk_with_plural(&gvk, resource.plural), namespace)
     }
 
-    fn objects_of(&self, resource: &ApiResource, namespace: Option<&str>) -> kube::Api<DynamicObject> {
+    fn objects_of(&self, resource: &ApiResource, namespace: Option<&str>) -> kube::Api<Object> {
         match namespace {
             Some(namespace) => kube::Api::namespaced_with(self.client.clone(), namespace, resource),
             None => kube::Api::all_with(self.client.clone(), resource),
@@ -237,10 +255,11 @@ impl Api {
         self.answer(request).await?.map_err(|error| self.explain(error))
     }
 
-    /// Counts the seconds one by one, so that time spent stopped or behind a pager is not held against the server.
+    /// Waits for an answer. The seconds are counted one by one, so that time which this process spends stopped, or
+    /// blocked by a pager, does not count as the server's.
     async fn answer<T>(&self, answer: impl Future<Output = T>) -> Result<T, Error> {
         let mut answer = std::pin::pin!(answer);
-        for _ in 0..PATIENCE_SECONDS {
+        for _ in 0..ANSWER_TIMEOUT_SECONDS {
             if let Ok(answer) = tokio::time::timeout(Duration::from_secs(1), &mut answer).await {
                 return Ok(answer);
             }
@@ -257,6 +276,8 @@ impl Api {
                     message: "a name or namespace has characters that none may have".to_owned(),
                 };
             }
+            kube::Error::Auth(error) => return login_failed(&error),
+            kube::Error::Service(ref error) if let Some(error) = error.downcast_ref() => return login_failed(error),
             other => return self.unreachable(anyhow::Error::new(other).root_cause()),
         };
         let message = match status.code {
@@ -281,8 +302,6 @@ impl Api {
     }
 }
 
-fn to_json(object: DynamicObject) -> Value {
-    let DynamicObject { types, mut metadata, data } = object;
-    metadata.managed_fields = None;
-    serde_json::to_value(DynamicObject { types, metadata, data }).unwrap_or_default()
+fn login_failed(error: &kube::client::AuthError) -> Error {
+    Error { code: Some(401), message: format!("cannot get credentials for the cluster: log in again ({error})") }
 }

@@ -4,11 +4,10 @@ use std::collections::HashSet;
 use std::time::Duration;
 
 use futures::stream::{self, LocalBoxStream, StreamExt};
-use kube::api::DynamicObject;
 use kube::runtime::watcher::{self, Event};
 use serde_json::Value;
 
-use super::{Api, Error, Filter, PAGE, to_json};
+use super::{Api, Error, Filter, Object, PAGE};
 use crate::engine::resource::Resource;
 
 const PAUSE: Duration = Duration::from_secs(1);
@@ -18,16 +17,16 @@ const MOST_REFUSALS: u32 = 15;
 #[derive(Debug)]
 pub enum Update {
     Put(Value),
-    /// An object's last state.
+    /// An object was deleted. This is its last state.
     Gone(Value),
-    /// All objects have been put. Any whose UID is not here went while the watch was down.
+    /// A list is complete. An object whose UID is not in this set was deleted while the watch was down.
     Listed(HashSet<String>),
-    /// The watch is down and is being tried again. This is said once for each outage.
+    /// The watch is down and is being tried again. This is sent once for each outage.
     Interrupted(Error),
 }
 
 impl Api {
-    /// It never ends. An error means that it is not permitted.
+    /// Watches objects. The stream never ends, and yields an error only if the watch is not permitted.
     pub fn watch(&self, resource: &Resource, filter: &Filter) -> LocalBoxStream<'_, Result<Update, Error>> {
         let config = watcher::Config {
             label_selector: filter.labels.clone(),
@@ -52,7 +51,7 @@ impl Api {
 
 struct Watch<'a> {
     api: &'a Api,
-    events: LocalBoxStream<'a, watcher::Result<Event<DynamicObject>>>,
+    events: LocalBoxStream<'a, watcher::Result<Event<Object>>>,
     listed: HashSet<String>,
     is_down: bool,
 }
@@ -68,11 +67,11 @@ impl Watch<'_> {
                 }
                 Ok(Event::InitApply(object)) => {
                     self.listed.extend(object.metadata.uid.clone());
-                    break Update::Put(to_json(object));
+                    break Update::Put(object.json);
                 }
                 Ok(Event::InitDone) => break Update::Listed(std::mem::take(&mut self.listed)),
-                Ok(Event::Apply(object)) => break Update::Put(to_json(object)),
-                Ok(Event::Delete(object)) => break Update::Gone(to_json(object)),
+                Ok(Event::Apply(object)) => break Update::Put(object.json),
+                Ok(Event::Delete(object)) => break Update::Gone(object.json),
                 Err(error) => self.api.explain_watch(error),
             };
             refusals = if matches!(error.code, Some(401 | 403)) { refusals + 1 } else { 0 };

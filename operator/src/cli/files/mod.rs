@@ -1,21 +1,24 @@
 //! Manifests, read as kubectl reads them.
 
 mod check;
+mod document;
+mod pod_fields;
+mod pod_values;
+mod pods;
 mod scalar;
 #[cfg(test)]
 mod tests;
+mod walk;
 mod yaml;
 
-use std::fmt;
 use std::path::{Path, PathBuf};
-use std::rc::Rc;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-pub use check::check;
+pub use check::{Checked, check};
+pub use document::Document;
 use serde_json::Value;
-use trainyard_api::common::names;
 
-use self::yaml::{Lines, Parsed};
+use self::yaml::{Parsed, join};
 use crate::kinds::{KINDS, Kind};
 
 #[derive(Debug, Default, clap::Args)]
@@ -36,22 +39,10 @@ pub struct Manifests {
     pub warnings: Vec<String>,
 }
 
-/// All that is wrong with some manifests, a line each.
+/// Every problem in some manifests, one in each line.
 #[derive(Debug, thiserror::Error)]
 #[error("{}", .0.join("; "))]
 pub struct Invalid(pub Vec<String>);
-
-/// One object, and where it was written.
-#[derive(Debug)]
-pub struct Document {
-    pub object: Value,
-    file: String,
-    /// Its place among the file's documents that are not empty, from 1.
-    number: usize,
-    /// Its path in that document, if it is an item of a list.
-    within: String,
-    lines: Rc<Lines>,
-}
 
 impl Files {
     /// Reads the files, which must hold at least one job.
@@ -85,11 +76,10 @@ impl Files {
         for entry in entries {
             let path = entry.path();
             // A link to a folder is not followed, since it may lead back here.
-            let wanted = match entry.file_type().with_context(unreadable)?.is_dir() {
-                true => self.recursive,
-                false => {
-                    !path.is_dir() && path.extension().is_some_and(|it| it == "yaml" || it == "yml" || it == "json")
-                }
+            let wanted = if entry.file_type().with_context(unreadable)?.is_dir() {
+                self.recursive
+            } else {
+                !path.is_dir() && path.extension().is_some_and(|it| it == "yaml" || it == "yml" || it == "json")
             };
             if wanted {
                 self.read_path(&path, manifests)?;
@@ -118,7 +108,7 @@ impl Manifests {
         for (number, Parsed { value, lines, repeated }) in (1..).zip(documents) {
             let document =
                 Document { object: value, file: file.to_owned(), number, within: String::new(), lines: lines.into() };
-            let warning = |field: &String| document.remark(field, "is set twice, and the last value counts");
+            let warning = |field: &String| document.message(field, "is set twice, and the last value counts");
             self.warnings.extend(repeated.iter().map(warning));
             self.add(document)?;
         }
@@ -126,27 +116,30 @@ impl Manifests {
     }
 
     fn add(&mut self, mut document: Document) -> Result<()> {
-        ensure!(document.object.is_object(), document.remark("", "is not an object with an apiVersion and a kind"));
+        ensure!(document.object.is_object(), document.message("", "is not an object with an apiVersion and a kind"));
         for field in ["apiVersion", "kind"] {
             let text = document.text(&format!("/{field}"));
-            ensure!(!text.is_empty(), document.remark(field, "is missing: every Kubernetes object has one"));
-            ensure!(text.is_ascii(), document.remark(field, format!("{text:?} is not ASCII: type it again")));
-            ensure!(text == text.trim(), document.remark(field, format!("{text:?} has spaces around it: remove them")));
+            ensure!(!text.is_empty(), document.message(field, "is missing: every Kubernetes object has one"));
+            ensure!(text.is_ascii(), document.message(field, format!("{text:?} is not ASCII: type it again")));
+            ensure!(
+                text == text.trim(),
+                document.message(field, format!("{text:?} has spaces around it: remove them"))
+            );
         }
         let (api_version, kind) = (document.text("/apiVersion").to_owned(), document.text("/kind").to_owned());
-        let Some(item_kind) = kind.strip_suffix("List").filter(|_| document.object.get("items").is_some()) else {
+        let (Some(item_kind), Some(_)) = (kind.strip_suffix("List"), document.object.get("items")) else {
             if let Some(meant) = misspelt_job(&api_version, &kind) {
                 let (field, right) = match meant.resource.kind {
                     same if same == kind => ("apiVersion", meant.resource.api_version),
                     other => ("kind", other),
                 };
-                bail!(document.remark(field, format!("Trainyard serves no {kind} in {api_version}: use {right}")));
+                bail!(document.message(field, format!("Trainyard serves no {kind} in {api_version}: use {right}")));
             }
             self.documents.push(document);
             return Ok(());
         };
         let items: Option<Vec<Value>> = serde_json::from_value(document.object["items"].take())
-            .map_err(|_| anyhow!(document.remark("items", "must be a list")))?;
+            .map_err(|_| anyhow!(document.message("items", "must be a list")))?;
         for (index, mut object) in items.into_iter().flatten().enumerate() {
             if let Some(fields) = object.as_object_mut() {
                 fields.entry("apiVersion").or_insert(api_version.as_str().into());
@@ -165,52 +158,18 @@ impl Manifests {
     }
 }
 
-/// The job kind that an object all but is. It would otherwise pass for one of the other objects.
+/// The job kind of which an object's `apiVersion` or `kind` is probably a misspelling. Such an object would otherwise
+/// be taken for one that is not a job.
 fn misspelt_job(api_version: &str, kind: &str) -> Option<&'static Kind> {
+    if Kind::find(api_version, kind).is_some() {
+        return None;
+    }
     let group = api_version.split('/').next().unwrap_or_default();
     let is_near = |known: &&Kind| match known.resource {
         it if it.kind == kind => it.api_version != api_version && strsim::osa_distance(it.group(), group) <= 2,
         it => it.api_version == api_version && strsim::osa_distance(&it.kind.to_lowercase(), &kind.to_lowercase()) <= 1,
     };
-    KINDS.iter().copied().find(is_near).filter(|_| Kind::find(api_version, kind).is_none())
-}
-
-impl Document {
-    /// The string at a JSON pointer, or an empty one.
-    pub fn text(&self, pointer: &str) -> &str {
-        self.object.pointer(pointer).and_then(Value::as_str).unwrap_or_default()
-    }
-
-    pub fn job_kind(&self) -> Option<&'static Kind> {
-        Kind::find(self.text("/apiVersion"), self.text("/kind"))
-    }
-
-    /// Its own namespace, which must agree with the one `asked` for, or else that one.
-    pub fn namespace<'a>(&'a self, asked: Option<&'a str>) -> Result<Option<&'a str>> {
-        match (self.text("/metadata/namespace"), asked) {
-            ("", _) => Ok(asked),
-            (own, Some(asked)) if own != asked => {
-                bail!(self.remark("metadata.namespace", format!("is {own}, but -n says {asked}: drop one of them")))
-            }
-            (own, _) => match names::dns_label("metadata.namespace", own) {
-                Some(problem) => bail!(self.remark(&problem.field, &problem.message)),
-                None => Ok(Some(own)),
-            },
-        }
-    }
-
-    /// A message about a field, or with an empty one about the whole object, led by the file, line and document.
-    pub fn remark(&self, field: &str, message: impl fmt::Display) -> String {
-        let path = join(&self.within, field);
-        let line = self.lines.nearest(&path).map(|line| format!(":{line}")).unwrap_or_default();
-        let path = if path.is_empty() { path } else { path + ": " };
-        format!("{}{line}: document {}: {path}{message}", self.file, self.number)
-    }
-}
-
-/// The path of a field within another.
-fn join(parent: &str, field: &str) -> String {
-    if parent.is_empty() || field.is_empty() { format!("{parent}{field}") } else { format!("{parent}.{field}") }
+    KINDS.iter().copied().find(is_near)
 }
 
 /// UTF-8, or UTF-16 with a byte order mark, which is what PowerShell's `>` writes.
@@ -218,7 +177,9 @@ fn decode(bytes: &[u8]) -> Result<String> {
     let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
         let (pairs, odd) = bytes.as_chunks();
         let units: Vec<u16> = pairs.iter().copied().map(unit).collect();
-        String::from_utf16(&units).ok().filter(|_| odd.is_empty()).context("it is not valid UTF-16: save it as UTF-8")
+        let invalid = "it is not valid UTF-16: save it as UTF-8";
+        ensure!(odd.is_empty(), invalid);
+        String::from_utf16(&units).ok().context(invalid)
     };
     let text = match bytes {
         [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes)?,

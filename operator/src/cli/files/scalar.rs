@@ -1,9 +1,11 @@
 //! What a scalar means to kubectl, which follows YAML 1.1: `yes` is true and `0755` is octal.
+//!
+//! Numbers are left to the library. Its booleans are not used, since it takes any mix of upper and lower case for one.
 
 use k8s_openapi::ByteString;
 use serde_json::Value;
 
-/// `tag` is a standard tag without its `!!`.
+/// The value of a scalar. `tag` is a standard tag without its `!!`.
 pub fn resolve(text: &str, is_plain: bool, tag: Option<&str>) -> Result<Value, String> {
     match tag {
         Some("binary") => {
@@ -17,12 +19,16 @@ pub fn resolve(text: &str, is_plain: bool, tag: Option<&str>) -> Result<Value, S
     }
 }
 
-/// Makes integers of the whole numbers in what was read as JSON, such as `2.0`.
+/// Turns whole numbers such as `2.0` into integers, as kubectl does when it converts a manifest to JSON.
 pub fn tidy_numbers(value: &mut Value) {
     match value {
         Value::Array(items) => items.iter_mut().for_each(tidy_numbers),
         Value::Object(fields) => fields.values_mut().for_each(tidy_numbers),
-        Value::Number(number) if number.is_f64() => *value = float(&number.to_string()).unwrap_or_default(),
+        Value::Number(number) if number.is_f64() => {
+            if let Ok(whole) = number.as_f64().unwrap_or_default().to_string().parse::<i64>() {
+                *value = whole.into();
+            }
+        }
         _ => {}
     }
 }
@@ -35,28 +41,19 @@ fn plain(text: &str) -> Result<Value, String> {
         _ if matches!(text.trim_start_matches(['+', '-']), ".inf" | ".Inf" | ".INF" | ".nan" | ".NaN" | ".NAN") => {
             return Err(format!("{text} is not a number that JSON has: put it in quotes"));
         }
-        _ if text.starts_with(|first: char| first.is_ascii_digit() || "+-.".contains(first)) => {
-            let digits = text.replace('_', "");
-            integer(&digits).or_else(|| float(&digits)).unwrap_or_else(|| text.into())
-        }
-        _ => text.into(),
+        _ => number(text).unwrap_or_else(|| text.into()),
     })
 }
 
-fn integer(text: &str) -> Option<Value> {
-    let unsigned = text.strip_prefix(['+', '-']).unwrap_or(text).to_ascii_lowercase();
-    let (radix, digits) = match unsigned.split_at_checked(2) {
-        Some(("0x", digits)) => (16, digits),
-        Some(("0o", digits)) => (8, digits),
-        Some(("0b", digits)) => (2, digits),
-        _ => (if unsigned.starts_with('0') { 8 } else { 10 }, unsigned.as_str()),
-    };
-    let size = u64::from_str_radix(digits, radix).ok().filter(|_| !digits.starts_with('+'))?;
-    if text.starts_with('-') { 0_i64.checked_sub_unsigned(size).map(Value::from) } else { Some(size.into()) }
-}
-
-/// A whole number is an integer by the time that kubectl has made JSON of it.
-fn float(text: &str) -> Option<Value> {
-    let number = text.parse::<f64>().ok().filter(|number| number.is_finite())?;
-    Some(number.to_string().parse::<i64>().map_or_else(|_| number.into(), Value::from))
+fn number(text: &str) -> Option<Value> {
+    // The library parses its input as a whole document, in which `--- 1` or `&a 1` would be a number too.
+    if !text.starts_with(|first: char| first.is_ascii_digit() || "+-.".contains(first))
+        || text.contains(char::is_whitespace)
+    {
+        return None;
+    }
+    let options = serde_saphyr::options! { legacy_octal_numbers: true };
+    let mut value = serde_saphyr::from_str_with_options(text, options).ok().filter(Value::is_number)?;
+    tidy_numbers(&mut value);
+    Some(value)
 }

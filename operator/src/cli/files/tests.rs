@@ -1,3 +1,4 @@
+use proptest::prelude::*;
 use serde_json::json;
 
 use super::*;
@@ -30,9 +31,15 @@ fn objects(bytes: impl AsRef<[u8]>) -> Vec<Value> {
 
 /// All that is said against a file.
 fn complaints(bytes: impl AsRef<[u8]>) -> String {
-    let check = |(kind, job)| check(kind, job, "default", None).err();
+    let check = |(kind, job): (_, &Document)| match check(kind, job, "default", None) {
+        Ok(checked) => {
+            let templates = checked.faulty_templates.into_iter();
+            job.messages(&templates.flat_map(|it| [it.field_problems, it.value_problems].concat()).collect::<Vec<_>>())
+        }
+        Err(messages) => messages,
+    };
     match read(bytes) {
-        Ok(manifests) => manifests.jobs().filter_map(check).flatten().collect::<Vec<_>>().join("\n"),
+        Ok(manifests) => manifests.jobs().flat_map(check).collect::<Vec<_>>().join("\n"),
         Err(error) => format!("{error:#}"),
     }
 }
@@ -147,4 +154,43 @@ fn each_mistake_is_named_with_its_place_and_its_fix() {
         JOB.replace("name: j", "generateName: ''").into(),
     ];
     insta::assert_snapshot!(files.map(complaints).join("\n\n"));
+}
+
+#[rustfmt::skip]
+const PIECES: &[&str] = &[
+    "a", ": ", "- ", "\n", "\n  ", "[", "]", "{", "}", ", ", "-", "&a ", "*a", "<<: ", "? ", "!!binary ", "!!int ", "|",
+    "'", "\"", "#", "---\n", "\u{feff}", "é", "0x", "1e999", "-9223372036854775809", "null", "items: ", "volumes: ",
+    "resources: ", "securityContext: ",
+];
+
+proptest! {
+    #![proptest_config(crate::cli::tests::seeded(1000))]
+
+    #[test]
+    fn a_damaged_manifest_causes_no_panic_and_no_flood_of_output(
+        line in 0..=JOB.lines().count(),
+        pieces in prop::collection::vec(prop::sample::select(PIECES), 1..8),
+    ) {
+        let mut lines: Vec<_> = JOB.lines().map(str::to_owned).chain([" ".repeat(14)]).collect();
+        lines[line].push_str(&pieces.concat());
+        let text = lines.join("\n");
+        // Checking a job is slow, so most cases only read it.
+        let output = if text.len() % 16 == 0 { complaints(&text) } else { read(&text).map_or_else(|error| error.to_string(), |read| read.documents.iter().map(|it| it.object.to_string()).collect()) };
+        prop_assert!(output.len() < 20 * text.len(), "{output}");
+    }
+}
+
+#[test]
+fn a_field_of_a_newer_kubernetes_and_a_volume_that_the_operator_adds_are_no_faults() {
+    let container = "{name: c, image: i, volumeMounts: [{name: j-svc, mountPath: /hosts}], \
+                     env: [{name: A, valueFrom: {fileKeyRef: {}}}]}";
+    let task = format!("{{template: {{spec: {{containers: [{container}]}}}}}}");
+    let job = |plugins: &str| {
+        let spec = format!("{{plugins: {{{plugins}}}, tasks: [{task}]}}");
+        format!("apiVersion: batch.volcano.sh/v1alpha1\nkind: Job\nmetadata: {{name: j}}\nspec: {spec}")
+    };
+    assert_eq!(complaints(job("svc: []")), "");
+    assert!(
+        complaints(job("")).contains("spec.tasks[0].template.spec.containers[0].volumeMounts[0].name: the pod has no")
+    );
 }

@@ -1,14 +1,15 @@
 //! From text to JSON values, with the line of every field.
 //!
-//! The parser's events are used directly: kubectl resolves scalars and merge keys as go-yaml 2 does, which no setting
-//! of a YAML 1.2 library gives, and a manifest must mean here what it means to `kubectl apply`.
+//! A manifest must mean here what it means to `kubectl apply`, so the parser's events are used directly. The library's
+//! deserializer gives merge keys another precedence, and has no option for two forms that kubectl accepts: a bare `-`
+//! in a flow sequence, and a comment with no space before it.
 
 use std::collections::{HashMap, HashSet};
 
 use serde_json::{Map, Value};
 use serde_saphyr::granit_parser::{ErrorKind, Event, Parser, ScalarStyle, StrInput};
 
-use super::{join, scalar};
+use super::scalar;
 
 const DEEPEST: usize = 100;
 const MOST_REPAIRS: usize = 100;
@@ -38,6 +39,11 @@ impl Lines {
     }
 }
 
+/// The path of a field within another.
+pub fn join(parent: &str, field: &str) -> String {
+    if parent.is_empty() || field.is_empty() { format!("{parent}{field}") } else { format!("{parent}.{field}") }
+}
+
 #[derive(Debug)]
 pub struct Error {
     pub line: usize,
@@ -45,7 +51,8 @@ pub struct Error {
     repair: Option<Repair>,
 }
 
-/// What to put before and after the character at a position, where YAML 1.2 forbids what kubectl takes.
+/// A character's position, and the text to put before and after it, to make valid YAML 1.2 of something that only
+/// kubectl accepts.
 type Repair = (usize, &'static str, &'static str);
 
 impl Error {
@@ -82,7 +89,8 @@ fn parse_yaml(text: &str) -> Result<Vec<Parsed>, Error> {
     Reader::new(&text).documents()
 }
 
-/// Pasting from a web page or a chat leaves marks that are hard to see, and the parser trips only a line or two later.
+/// Adds a likely cause to a syntax error. Pasting from a web page or a chat leaves marks that are hard to see, and the
+/// parser fails only a line or two later.
 fn with_likely_cause(error: Error, text: &str) -> Error {
     let near = (1..).zip(text.lines()).take(error.line).skip(error.line.saturating_sub(3));
     let mut causes = near.filter_map(|(line, text)| {
@@ -230,7 +238,8 @@ impl<'a> Reader<'a> {
         }
     }
 
-    /// Of several sources the first wins. Unlike in the YAML specification, all win over the keys written above them.
+    /// Applies a `<<` key. Among several sources, the first one takes precedence. As in kubectl, and unlike in the YAML
+    /// specification, they also override the keys that are written above the `<<`.
     fn merge(&self, sources: Value, fields: &mut Map<String, Value>) -> Result<(), Error> {
         let sources = if let Value::Array(several) = sources { several } else { vec![sources] };
         for source in sources.into_iter().rev() {

@@ -10,12 +10,12 @@ use crate::cli::session::Session;
 use crate::cli::text::{DIM, counted, styled};
 
 const AT_ONCE: usize = 16;
-/// How much is held for sorting.
+/// The most bytes of logs that are kept in memory for sorting.
 const MOST_BYTES: usize = 256 << 20;
 const PANEL: &str = "backlog";
 
-/// Prints the last `tail` lines of each source, or all, and leaves its cursor at the end. Of the containers that
-/// `previous` holds for, it is the run before the latest. Logs that cannot be read are an error only if none can.
+/// Prints the last `tail` lines of each source, or all of them, and leaves its cursor at the end. For a container that
+/// `previous` selects, it prints the run before the latest. It is an error only if no log can be read.
 pub async fn print(
     session: &Session<'_>,
     sources: &mut [Source],
@@ -25,7 +25,7 @@ pub async fn print(
     let (screen, total) = (session.screen, sources.len());
     let ask = |source: &mut Source| {
         source.runs_read = source.container.runs.saturating_sub(1);
-        // With no line at all, there would be no telling where to follow from.
+        // At least one line is read, since its time tells where following must begin.
         LogQuery { tail: tail.map(|lines| lines.max(1)), previous: previous(&source.container), ..source.resume() }
     };
     let queries: Vec<_> = sources.iter_mut().map(ask).collect();

@@ -6,7 +6,7 @@ use std::time::Duration;
 use futures::stream::{self, LocalBoxStream, SelectAll};
 use futures::{FutureExt, StreamExt, TryFutureExt};
 
-use super::source::{Key, Seats, Source, Wanted};
+use super::source::{FollowedPods, Key, Source, Wanted};
 use super::{Limit, backlog};
 use crate::cli::api::{Error, Filter, LogLine, LogQuery, Update};
 use crate::cli::job::{Job, Replica};
@@ -17,7 +17,8 @@ use crate::engine::resource::POD;
 
 const SHORTEST_PAUSE: Duration = Duration::from_millis(200);
 const LONGEST_PAUSE: Duration = Duration::from_secs(10);
-/// A node may not serve a log at the very moment that its container starts or is replaced.
+/// How often a failed read is repeated before it is reported. A node may not serve a log at the moment when its
+/// container starts or is replaced.
 const TRIES: u32 = 4;
 /// How many lines are printed before anything else gets a turn.
 const BATCH: usize = 500;
@@ -25,14 +26,14 @@ const BATCH: usize = 500;
 pub struct Follower<'a> {
     session: &'a Session<'a>,
     wanted: Wanted,
-    seats: Seats,
+    followed_pods: FollowedPods,
     pods: stream::Fuse<LocalBoxStream<'a, Result<Update, Error>>>,
-    reads: SelectAll<LocalBoxStream<'a, (Key, Piece)>>,
+    reads: SelectAll<LocalBoxStream<'a, (Key, LogEvent)>>,
     followed: HashMap<Key, Followed>,
     /// The pods that may still have work to finish, by UID.
     working: HashSet<String>,
     has_listed: bool,
-    has_complained: bool,
+    has_warned: bool,
     has_told_limit: bool,
 }
 
@@ -40,19 +41,20 @@ struct Followed {
     source: Source,
     is_being_read: bool,
     is_gone: bool,
-    /// Reads in a row that brought no line.
+    /// How many requests in a row have returned no line.
     idle_reads: u32,
 }
 
-enum Piece {
+enum LogEvent {
     Line(LogLine),
     Failed(Error),
-    /// The request is over, and there is nothing more to read of this many runs.
+    /// The request has ended, and this many of the container's runs have been read completely.
     End(u64),
 }
 
 impl<'a> Follower<'a> {
-    /// Prints the last `tail` lines so far of those of `replicas` that it will follow, and goes on from there.
+    /// Starts following a job's logs. For each of `replicas` that it follows, it first prints the last `tail` lines so
+    /// far.
     pub async fn start(
         session: &'a Session<'a>,
         job: &Job,
@@ -61,39 +63,39 @@ impl<'a> Follower<'a> {
         replicas: &[Replica],
         tail: Option<i64>,
     ) -> Self {
-        let mut seats = Seats::new(wanted.pods(job), limit.max_log_requests.get());
+        let mut followed_pods = FollowedPods::new(wanted.pods(job), limit.max_log_requests.get());
         let mut begun = wanted.sources(job, replicas);
-        begun.retain(|source| seats.admits(source.pod()));
-        // Following tries again, and says so if the failure lasts.
+        begun.retain(|source| followed_pods.admits(source.pod()));
+        // An error is ignored here, because following tries again, and reports a failure that lasts.
         let _ = backlog::print(session, &mut begun, tail, |_| false).await;
         let mut follower = Self {
             session,
             wanted,
             followed: begun.into_iter().map(|source| (source.key.clone(), Followed::new(source))).collect(),
-            seats,
+            followed_pods,
             pods: session.api.watch(POD, &Filter::pods_of(job)).fuse(),
             reads: SelectAll::new(),
             working: HashSet::new(),
             has_listed: false,
-            has_complained: false,
+            has_warned: false,
             has_told_limit: false,
         };
         follower.tell_limit(job);
         follower
     }
 
-    /// Whether all that the containers which have ended wrote is printed.
-    pub fn has_read_the_ended(&self) -> bool {
+    /// Whether the logs of all containers that have ended are completely printed.
+    pub fn has_read_ended_containers(&self) -> bool {
         self.has_listed && self.followed.values().all(|it| !it.is_being_read || it.source.container.is_running)
     }
 
-    /// Whether a replica that runs to completion has yet to.
+    /// Whether a replica that is meant to finish is still working.
     pub fn expects_more(&self) -> bool {
         !self.working.is_empty()
     }
 
-    /// Waits for something to happen, and deals with it. It can be cancelled at any time. Tells whether that brought
-    /// it nearer to having read the ended, which a retry or a running container's line does not.
+    /// Waits for the next event and handles it. It is safe to cancel. Returns whether that made progress on the logs of
+    /// containers that have ended, which a retry or a running container's line does not.
     pub async fn step(&mut self, job: &Job) -> bool {
         tokio::select! {
             Some(update) = self.pods.next() => {
@@ -101,13 +103,13 @@ impl<'a> Follower<'a> {
                 self.on_pod(job, update);
                 is_listing
             }
-            Some((key, piece)) = self.reads.next() => {
-                let mut is_nearer = self.on_piece(&key, piece);
+            Some((key, event)) = self.reads.next() => {
+                let mut made_progress = self.on_log_event(&key, event);
                 for _ in 1..BATCH {
-                    let Some(Some((key, piece))) = self.reads.next().now_or_never() else { break };
-                    is_nearer |= self.on_piece(&key, piece);
+                    let Some(Some((key, event))) = self.reads.next().now_or_never() else { break };
+                    made_progress |= self.on_log_event(&key, event);
                 }
-                is_nearer
+                made_progress
             }
             else => std::future::pending().await,
         }
@@ -129,7 +131,7 @@ impl<'a> Follower<'a> {
             Ok(Update::Interrupted(error)) if error.code != Some(403) || self.has_listed => {}
             Ok(Update::Interrupted(error)) | Err(error) => {
                 self.has_listed = true;
-                self.complain("logs", &error);
+                self.warn_unreadable("logs", &error);
             }
         }
     }
@@ -138,7 +140,7 @@ impl<'a> Follower<'a> {
         if !self.wanted.has(replica.role, replica.index) {
             return;
         }
-        if !self.seats.admits(&replica.name) {
+        if !self.followed_pods.admits(&replica.name) {
             return self.tell_limit(job);
         }
         let finishes = job.roles().get(replica.role).is_some_and(|role| role.duty == Duty::Finish);
@@ -159,7 +161,8 @@ impl<'a> Follower<'a> {
         }
     }
 
-    /// A request that is under way may still bring a deleted pod's last lines.
+    /// Stops following deleted pods. A request that is under way is left to finish, since it may bring their last
+    /// lines.
     fn forget(&mut self, is_gone: impl Fn(&str) -> bool) {
         self.working.retain(|uid| !is_gone(uid));
         self.followed.retain(|(uid, _), followed| {
@@ -168,12 +171,12 @@ impl<'a> Follower<'a> {
         });
     }
 
-    /// Tells whether it was a new line of a container that has ended.
-    fn on_piece(&mut self, key: &Key, piece: Piece) -> bool {
+    /// Handles an event of a log, and returns whether it was a new line of a container that has ended.
+    fn on_log_event(&mut self, key: &Key, event: LogEvent) -> bool {
         let Some(followed) = self.followed.get_mut(key) else { return false };
         let source = &mut followed.source;
-        match piece {
-            Piece::Line(line) => {
+        match event {
+            LogEvent::Line(line) => {
                 let is_new = source.cursor.advance(line.time);
                 if is_new {
                     followed.idle_reads = 0;
@@ -181,15 +184,15 @@ impl<'a> Follower<'a> {
                 }
                 return is_new && !source.container.is_running;
             }
-            Piece::End(runs) => source.runs_read = source.runs_read.max(runs),
-            Piece::Failed(error) => {
+            LogEvent::End(runs) => source.runs_read = source.runs_read.max(runs),
+            LogEvent::Failed(error) => {
                 let is_lasting = error.code == Some(403) || (error.code.is_some() && followed.idle_reads >= TRIES);
                 if is_lasting && !source.container.is_running {
                     source.runs_read = source.container.runs;
                 }
                 if is_lasting && !followed.is_gone {
                     let what = format!("the log of {}", source.pod());
-                    self.complain(&what, &error);
+                    self.warn_unreadable(&what, &error);
                 }
             }
         }
@@ -212,8 +215,8 @@ impl<'a> Follower<'a> {
         }
         let previous = unread > 1;
         let query = LogQuery { previous, follow: !previous, ..followed.source.resume() };
-        // A stream ends alike when its container exits and when a proxy drops it. Only one that was opened after the
-        // exit is sure to be whole.
+        // A stream ends in the same way when its container exits and when a proxy drops it. Only a stream that was
+        // opened after the exit is sure to be complete.
         let whole = if previous || is_running { runs - 1 } else { runs };
         let pause = (SHORTEST_PAUSE * ((1 << followed.idle_reads.min(10)) - 1)).min(LONGEST_PAUSE);
         followed.idle_reads = if previous { 0 } else { followed.idle_reads.saturating_add(1) };
@@ -224,22 +227,22 @@ impl<'a> Follower<'a> {
         let pieces = stream::unfold(Some(lines), move |lines| async move {
             let mut lines = lines?;
             Some(match lines.next().await {
-                Some(Ok(line)) => (Piece::Line(line), Some(lines)),
+                Some(Ok(line)) => (LogEvent::Line(line), Some(lines)),
                 // The kubelet may have cleared an earlier run away.
-                Some(Err(error)) if !previous => (Piece::Failed(error), None),
-                _ => (Piece::End(whole), None),
+                Some(Err(error)) if !previous => (LogEvent::Failed(error), None),
+                _ => (LogEvent::End(whole), None),
             })
         });
         let key = key.clone();
-        self.reads.push(pieces.map(move |piece| (key.clone(), piece)).boxed_local());
+        self.reads.push(pieces.map(move |event| (key.clone(), event)).boxed_local());
     }
 
-    /// Once: at the start, or when the job has grown past the limit.
+    /// Says, only once, that the job has more replicas than are followed.
     fn tell_limit(&mut self, job: &Job) {
         if self.has_told_limit {
             return;
         }
-        let (limit, replicas) = (self.seats.limit, self.wanted.pods(job).len());
+        let (limit, replicas) = (self.followed_pods.limit, self.wanted.pods(job).len());
         if replicas > limit {
             self.has_told_limit = true;
             let note = format!("following {limit} of {replicas} replicas; --max-log-requests raises the limit");
@@ -247,9 +250,9 @@ impl<'a> Follower<'a> {
         }
     }
 
-    /// Once, since what keeps one log away mostly keeps all away.
-    fn complain(&mut self, what: &str, error: &Error) {
-        if !std::mem::replace(&mut self.has_complained, true) {
+    /// Warns that a log cannot be read. It warns only once, since the cause usually affects every log.
+    fn warn_unreadable(&mut self, what: &str, error: &Error) {
+        if !std::mem::replace(&mut self.has_warned, true) {
             self.session.screen.warn(&format!("cannot read {what}: {error}"));
         }
     }

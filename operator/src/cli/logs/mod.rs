@@ -14,7 +14,7 @@ use k8s_openapi::jiff::Timestamp;
 pub use source::{Prefix, Wanted};
 use trainyard_api::common::{Failure, IndexSet, MAX_REPLICAS};
 
-use self::source::Containers;
+use self::source::ContainerChoice;
 use super::Exit;
 use super::attach::{self, Progress};
 use super::job::{Job, Replica};
@@ -103,7 +103,7 @@ pub async fn run(args: &Args, session: &Session<'_>) -> Result<Exit> {
     Ok(Exit::Success)
 }
 
-/// The log of the run that failed or, once that is gone, the lines that the job's status has kept.
+/// Prints the log of the run that failed or, once that is gone, the lines that the job's status has kept.
 async fn root_cause(
     session: &Session<'_>,
     job: &Job,
@@ -116,7 +116,7 @@ async fn root_cause(
         .root_cause()
         .with_context(|| format!("no replica of {} has failed ({})", job.handle(), view::state(job)))?;
     screen.say(incident::headline(failure, Line::default(), screen.width()));
-    replicas.retain(|replica| is_the_one(replica, failure));
+    replicas.retain(|replica| is_failed_pod(replica, failure));
     let mut sources = wanted.sources(job, &replicas);
     let why = match backlog::print(session, &mut sources, tail, |container| container.was_restarted).await {
         Ok(()) if !sources.is_empty() => return Ok(Exit::Success),
@@ -129,14 +129,15 @@ async fn root_cause(
     Ok(Exit::Success)
 }
 
-/// Whether a pod is the one that failed, and not its replacement. Times have whole seconds, so they cannot always tell.
-fn is_the_one(replica: &Replica, failure: &Failure) -> bool {
+/// Whether a pod is the one that failed, and not its replacement. Times have whole seconds, so they alone cannot always
+/// tell.
+fn is_failed_pod(replica: &Replica, failure: &Failure) -> bool {
     let pod = &replica.pod;
-    let is_harmed = pod.disruption.is_some() || replica.containers.iter().any(|container| container.has_failed);
+    let was_affected = pod.disruption.is_some() || replica.containers.iter().any(|container| container.has_failed);
     replica.name == failure.pod
         && pod.attempt == failure.attempt
         && pod.created <= failure.time.0
-        && (pod.incarnation == 0 || is_harmed)
+        && (pod.incarnation == 0 || was_affected)
 }
 
 impl Args {
@@ -148,9 +149,9 @@ impl Args {
             })
         };
         let containers = match &self.container {
-            Some(name) => Containers::Named(name.clone()),
-            None if self.all_containers => Containers::All,
-            None => Containers::Telling,
+            Some(name) => ContainerChoice::Named(name.clone()),
+            None if self.all_containers => ContainerChoice::All,
+            None => ContainerChoice::MainAndFailed,
         };
         let wanted = Wanted {
             roles: self.role.iter().map(role).collect::<Result<_>>()?,
@@ -160,7 +161,9 @@ impl Args {
             prefix: if self.no_prefix { Prefix::None } else { Prefix::Replica },
             timestamps: self.timestamps,
         };
-        if let Some(indexes) = self.index.as_ref().filter(|_| wanted.pods(job).is_empty()) {
+        if let Some(indexes) = &self.index
+            && wanted.pods(job).is_empty()
+        {
             let sizes: Vec<_> = job.roles().iter().map(|role| format!("{} has {}", role.name, role.replicas)).collect();
             bail!("{} has no replica {indexes}: they count from 0, and {}", job.handle(), sizes.join(", "));
         }

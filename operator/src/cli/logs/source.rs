@@ -11,26 +11,26 @@ use crate::cli::job::{Container, Job, Replica};
 use crate::cli::text::{DIM, Line, styled};
 use crate::engine::blueprint::RoleId;
 
-/// No red, which would look like an error.
+/// The colours of the prefixes. Red is left out, since it would look like an error.
 const COLOURS: [AnsiColor; 5] =
     [AnsiColor::Cyan, AnsiColor::Magenta, AnsiColor::Yellow, AnsiColor::Blue, AnsiColor::Green];
 
 #[derive(Clone, Debug, Default)]
 pub struct Wanted {
-    /// Empty for all.
+    /// Empty means every role.
     pub roles: Vec<RoleId>,
     pub indexes: Option<IndexSet>,
-    pub containers: Containers,
+    pub containers: ContainerChoice,
     pub since: Option<Timestamp>,
     pub prefix: Prefix,
     pub timestamps: bool,
 }
 
 #[derive(Clone, Debug, Default)]
-pub enum Containers {
-    /// The main one, and any other that has failed.
+pub enum ContainerChoice {
+    /// The main container, and any other that has failed.
     #[default]
-    Telling,
+    MainAndFailed,
     All,
     Named(String),
 }
@@ -39,7 +39,7 @@ pub enum Containers {
 pub enum Prefix {
     #[default]
     Replica,
-    /// For when the logs of several jobs run together.
+    /// The pod's whole name, for when the logs of several jobs are interleaved.
     Pod,
     None,
 }
@@ -65,9 +65,9 @@ impl Wanted {
     /// A replica's wanted containers that have a log.
     pub fn containers<'a>(&self, replica: &'a Replica) -> impl Iterator<Item = &'a Container> {
         let is_wanted = |container: &&Container| match &self.containers {
-            Containers::Telling => container.name == replica.main || container.has_failed,
-            Containers::All => true,
-            Containers::Named(name) => container.name == *name,
+            ContainerChoice::MainAndFailed => container.name == replica.main || container.has_failed,
+            ContainerChoice::All => true,
+            ContainerChoice::Named(name) => container.name == *name,
         };
         replica.containers.iter().filter(|it| it.runs > 0 && self.has(replica.role, replica.index)).filter(is_wanted)
     }
@@ -113,7 +113,7 @@ pub struct Source {
     pub key: Key,
     pub container: Container,
     pub cursor: Cursor,
-    /// How many of its runs there is nothing more to read of.
+    /// How many of the container's runs have been read completely.
     pub runs_read: u64,
     query: LogQuery,
     prefix: Line,
@@ -140,9 +140,9 @@ impl Source {
 #[derive(Debug, Default)]
 pub struct Cursor {
     newest: Option<Timestamp>,
-    /// How many lines had that time.
+    /// How many lines had the time `newest`.
     ties: usize,
-    /// How many of those are still to come again, until a new line has come.
+    /// How many of those lines the current request will still repeat. It is `None` once a new line has come.
     replay: Option<usize>,
 }
 
@@ -151,8 +151,8 @@ impl Cursor {
         self.replay = Some(self.ties);
     }
 
-    /// Takes the next line's time, and tells whether the line is new. Standard output and error are stamped apart, so
-    /// times may step back a little.
+    /// Takes the next line's time, and returns whether the line is new. A container's standard output and standard
+    /// error get their times separately, so times may step back a little.
     pub fn advance(&mut self, time: Timestamp) -> bool {
         let order = Some(time).cmp(&self.newest);
         match &mut self.replay {
@@ -173,17 +173,17 @@ impl Cursor {
 
 /// The pods whose logs are followed. Each takes a connection, so there is a limit.
 #[derive(Debug)]
-pub struct Seats {
+pub struct FollowedPods {
     taken: HashSet<String>,
     pub limit: usize,
 }
 
-impl Seats {
+impl FollowedPods {
     pub fn new(pods: Vec<String>, limit: usize) -> Self {
         Self { taken: pods.into_iter().take(limit).collect(), limit }
     }
 
-    /// A pod that a scale-up adds gets a seat if one is left.
+    /// Whether a pod's log is followed. A pod that a scale-up adds is followed if the limit allows it.
     pub fn admits(&mut self, pod: &str) -> bool {
         self.taken.contains(pod) || (self.taken.len() < self.limit && self.taken.insert(pod.to_owned()))
     }
@@ -198,11 +198,11 @@ mod tests {
     use crate::engine::Pod;
 
     #[test]
-    fn the_lowest_indexes_of_each_role_get_the_seats() {
+    fn the_lowest_indexes_of_each_role_are_followed() {
         let seated = |wanted: Wanted| {
             let pods = wanted.pods(&job("j", 999, &Value::Null));
-            let mut seats = Seats::new(pods.clone(), 3);
-            pods.into_iter().rev().filter(|pod| seats.admits(pod)).collect::<Vec<_>>()
+            let mut followed_pods = FollowedPods::new(pods.clone(), 3);
+            pods.into_iter().rev().filter(|pod| followed_pods.admits(pod)).collect::<Vec<_>>()
         };
         assert_eq!(seated(Wanted::default()), ["j-worker-1", "j-worker-0", "j-master-0"]);
         let late = Wanted { indexes: Some((700..800).collect()), ..Wanted::default() };
@@ -210,9 +210,9 @@ mod tests {
     }
 
     #[test]
-    fn a_new_replica_takes_a_seat_while_one_is_left() {
-        let mut seats = Seats::new(vec!["a".to_owned()], 2);
-        assert_eq!(["b", "c", "a", "b"].map(|pod| seats.admits(pod)), [true, false, true, true]);
+    fn a_new_replica_is_followed_while_the_limit_allows() {
+        let mut followed_pods = FollowedPods::new(vec!["a".to_owned()], 2);
+        assert_eq!(["b", "c", "a", "b"].map(|pod| followed_pods.admits(pod)), [true, false, true, true]);
     }
 
     #[test]
@@ -232,9 +232,9 @@ mod tests {
             let sources = Wanted { containers, ..Wanted::default() }.sources(&job, &replicas);
             sources.iter().map(|source| source.prefix.paint(false)).collect::<String>()
         };
-        assert_eq!(prefixes(Containers::Telling), "worker-0 | worker-0/broken | ");
-        assert_eq!(prefixes(Containers::All), "worker-0/init | worker-0 | worker-0/broken | ");
-        assert_eq!(prefixes(Containers::Named("init".to_owned())), "worker-0/init | ");
+        assert_eq!(prefixes(ContainerChoice::MainAndFailed), "worker-0 | worker-0/broken | ");
+        assert_eq!(prefixes(ContainerChoice::All), "worker-0/init | worker-0 | worker-0/broken | ");
+        assert_eq!(prefixes(ContainerChoice::Named("init".to_owned())), "worker-0/init | ");
     }
 
     fn new_lines(cursor: &mut Cursor, times: &[i64]) -> Vec<i64> {

@@ -1,11 +1,11 @@
-//! A failure and its last words.
+//! A failure, and the end of its container's output.
 
 use trainyard_api::common::Failure;
 
 use crate::cli::text::{BOLD, DIM, Line, PLAIN, last_drawn, plain};
 use crate::engine::describe_failure;
 
-/// Which pod, where and why, after `lead`.
+/// A line that starts with `lead`, and names the failed pod, its node and the reason.
 pub fn headline(failure: &Failure, lead: Line, width: usize) -> Vec<Line> {
     let mut text = describe_failure(&Failure { message: String::new(), ..failure.clone() });
     if failure.disruption {
@@ -14,8 +14,8 @@ pub fn headline(failure: &Failure, lead: Line, width: usize) -> Vec<Line> {
     lead.flow(BOLD, &text, width)
 }
 
-/// The last lines of its termination message or log.
-pub fn last_words(failure: &Failure, most: usize, width: usize) -> Vec<Line> {
+/// The last lines of the failure's termination message or log.
+pub fn last_output(failure: &Failure, most: usize, width: usize) -> Vec<Line> {
     let lines: Vec<&str> = failure.message.lines().collect();
     let lines = lines.iter().skip(lines.len().saturating_sub(most));
     let quote = |line: &&str| Line::default().flow(PLAIN, &last_drawn(line), width.saturating_sub(4));

@@ -13,7 +13,7 @@ use trainyard_api::common::Phase;
 use super::job::Job;
 use super::text::{BAD, BUSY, DIM, GOOD, Line, Style, WARY, plain, styled, table};
 
-/// Writes commands that can be pasted: they reach the same cluster and namespace.
+/// Builds commands that the user can paste. They carry the flags that reach the same cluster and namespace.
 #[derive(Debug)]
 pub struct Hints {
     pub program: &'static str,
@@ -64,7 +64,7 @@ fn quoted(word: &str) -> String {
     if is_plain { word.to_owned() } else { format!("'{}'", word.replace('\'', r"'\''")) }
 }
 
-/// Commands with what each is for. They are never wrapped, so that they can be pasted.
+/// Lays out commands beside their purposes. They are never wrapped, so that they can be pasted.
 fn commands(steps: Vec<(&str, String)>) -> Vec<Line> {
     indented(table(steps.into_iter().map(|(purpose, command)| vec![styled(DIM, purpose), plain(command)]).collect()))
 }
@@ -92,7 +92,7 @@ pub fn state(job: &Job) -> String {
     }
 }
 
-/// What a job's message says beyond its phase and its counts.
+/// A job's message without its opening phase or pod count, which the commands show in their own way.
 fn remarks(job: &Job) -> &str {
     let message = job.status.message.as_str();
     let (opening, rest) = message.split_once("; ").unwrap_or((message, ""));

@@ -13,7 +13,7 @@ const BAR: usize = 20;
 const SPINNER: [char; 8] = ['⠋', '⠙', '⠸', '⢰', '⣠', '⣄', '⡆', '⠇'];
 const MOST_REMARK_LINES: usize = 4;
 
-/// What `run` keeps at the foot of the terminal.
+/// The live panel that `run` draws at the bottom of the terminal.
 pub fn panel(job: &Job, now: Timestamp, width: usize) -> Vec<Line> {
     let frame = SPINNER[usize::try_from(now.subsec_millisecond() / 125).unwrap_or(0) % SPINNER.len()];
     let mut lines = vec![styled(style(job.phase()), format_args!("{frame} ")).then(title(job, now))];
@@ -26,17 +26,17 @@ pub fn panel(job: &Job, now: Timestamp, width: usize) -> Vec<Line> {
 
 /// A job's name, phase, time and restarts.
 pub(super) fn title(job: &Job, now: Timestamp) -> Line {
-    let details: Vec<_> = job.duration(now).map(span).into_iter().chain(setbacks(job)).collect();
+    let details: Vec<_> = job.duration(now).map(span).into_iter().chain(restart_counts(job)).collect();
     let title = styled(BOLD, job.handle()).and(PLAIN, "  ").and(style(job.phase()).bold(), job.phase());
     if details.is_empty() { title } else { title.and(DIM, format_args!("  {}", details.join(", "))) }
 }
 
-fn setbacks(job: &Job) -> Vec<String> {
+fn restart_counts(job: &Job) -> Vec<String> {
     let counts = [(job.status.restarts, "restart"), (job.status.disruptions, "disruption")];
     counts.into_iter().filter(|(number, _)| *number > 0).map(|(number, noun)| counted(number, noun)).collect()
 }
 
-/// A role's name, a bar of its replicas, and the same in words.
+/// A role's name, a bar that shows the states of its replicas, and their counts.
 pub(super) fn role_row(job: &Job, role: &Role) -> Vec<Line> {
     let counts = job.replicas(role);
     let shares = [
@@ -56,7 +56,7 @@ pub(super) fn role_row(job: &Job, role: &Role) -> Vec<Line> {
     vec![plain(&role.name), bar(parts, role.replicas as usize), plain(words.join(", "))]
 }
 
-/// Every part gets a cell, so that one failure among a thousand shows.
+/// Draws a bar. Every part gets at least one cell, so that one failure among a thousand replicas shows.
 fn bar(mut parts: Vec<(usize, Style, &str)>, total: usize) -> Line {
     let known: usize = parts.iter().map(|(number, ..)| number).sum();
     if total > known || parts.is_empty() {
@@ -72,21 +72,21 @@ fn bar(mut parts: Vec<(usize, Style, &str)>, total: usize) -> Line {
     parts.into_iter().fold(Line::default(), |line, (cells, style, glyph)| line.and(style, glyph.repeat(cells)))
 }
 
-/// A finished job in a line, and if it failed, why.
+/// One line on a finished job, followed by the cause if it failed.
 pub fn outcome(job: &Job, hints: &Hints, now: Timestamp, width: usize) -> Vec<Line> {
     let took = |word| job.duration(now).map(|seconds| format!(" {word} {}", span(seconds))).unwrap_or_default();
-    let setbacks = setbacks(job).join(" and ");
-    let setbacks = if setbacks.is_empty() { setbacks } else { format!(", with {setbacks}") };
+    let restart_counts = restart_counts(job).join(" and ");
+    let restart_counts = if restart_counts.is_empty() { restart_counts } else { format!(", with {restart_counts}") };
     if job.phase() == Phase::Succeeded {
         return vec![
-            styled(GOOD.bold(), format_args!("✓ {} succeeded", job.handle())).and(PLAIN, took("in") + &setbacks),
+            styled(GOOD.bold(), format_args!("✓ {} succeeded", job.handle())).and(PLAIN, took("in") + &restart_counts),
         ];
     }
     let mut lines =
-        vec![styled(BAD.bold(), format_args!("✗ {} failed", job.handle())).and(PLAIN, took("after") + &setbacks)];
+        vec![styled(BAD.bold(), format_args!("✗ {} failed", job.handle())).and(PLAIN, took("after") + &restart_counts)];
     lines.extend(why_it_failed(job, width));
     if let Some(root) = reason_and_cause(job).1 {
-        lines.extend(incident::last_words(root, usize::MAX, width));
+        lines.extend(incident::last_output(root, usize::MAX, width));
         if !root.pod.is_empty() {
             lines.extend(commands(vec![("Whole log:", hints.command("logs --failed", job))]));
         }
@@ -100,7 +100,8 @@ pub(super) fn why_it_failed(job: &Job, width: usize) -> Vec<Line> {
     plain("  ").flow(PLAIN, reason, width).into_iter().chain(root).collect()
 }
 
-/// The outcome's own words, and the root cause if they name one: an earlier incident is no cause of a missed deadline.
+/// Why a job failed, and the failure behind that. The status has no field that says whether its last failure ended the
+/// job, or was an earlier incident before a missed deadline. Only the outcome's message tells the two apart.
 pub(super) fn reason_and_cause(job: &Job) -> (&str, Option<&Failure>) {
     let message = job.status.conditions.outcome().map_or(job.status.message.as_str(), |outcome| &outcome.message);
     let message =
@@ -111,8 +112,8 @@ pub(super) fn reason_and_cause(job: &Job) -> (&str, Option<&Failure>) {
     }
 }
 
-/// What to do about a job that one has walked away from.
-pub fn way_back(job: &Job, hints: &Hints) -> Vec<Line> {
+/// The commands for a job that `run` has stopped following.
+pub fn reattach_commands(job: &Job, hints: &Hints) -> Vec<Line> {
     let steps = vec![
         ("Follow it", hints.command("logs -f", job)),
         ("Wait for it", hints.command("wait", job)),

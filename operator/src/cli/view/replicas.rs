@@ -12,7 +12,7 @@ use crate::engine::{End, Pod, PodPhase};
 const WIDEST_INDEXES: usize = 24;
 const MOST_GROUPS: usize = 8;
 
-/// How a replica is doing. What needs attention sorts first.
+/// A replica's state. States that need attention sort first.
 #[derive(Clone, Debug, Eq, Ord, PartialEq, PartialOrd)]
 enum State {
     Failed(String),
@@ -106,7 +106,7 @@ pub fn grouped(job: &Job, id: RoleId, role: &Role, replicas: &[Replica]) -> Vec<
     groups.into_iter().take(MOST_GROUPS).map(row).chain(more).collect()
 }
 
-/// Cuts between ranges, since part of a number would be another number.
+/// Shortens a long list of indexes. It cuts between ranges, since part of a number would read as another number.
 fn abridged(indexes: &IndexSet) -> String {
     let text = indexes.to_string();
     match text.get(..WIDEST_INDEXES).and_then(|start| start.rsplit_once(',')) {

@@ -11,12 +11,12 @@ use crate::engine::Trouble;
 
 /// Up to this many replicas get a line each.
 const FEW: u64 = 16;
-/// Only the latest incident has all its last words.
-const OLDER_LAST_WORDS: usize = 2;
+/// How many lines of output an earlier incident shows. The latest incident shows all that it has.
+const OLDER_OUTPUT_LINES: usize = 2;
 
 pub struct Page<'a> {
     pub job: &'a Job,
-    /// Missing if its pods could not be read.
+    /// `None` if the job's pods could not be read.
     pub replicas: Option<&'a [Replica]>,
     pub every_replica: bool,
     pub hints: &'a Hints,
@@ -98,7 +98,8 @@ impl Page<'_> {
             // A condition's time may be put a second or two ahead, to keep it the newest.
             let latest = status.completion_time.as_ref().map_or(self.now, |end| end.0);
             let time = condition.last_transition_time.as_ref()?.0.min(latest);
-            // An outcome turns Running off and leaves its reason and its time, or adds it if it was not there.
+            // When a job ends, its Running condition turns False but keeps its reason and time. For a job that was
+            // never seen running, the condition is added at the end, and is not shown.
             let ran = phase == Phase::Running && condition.reason.ends_with("Running") && time < latest;
             let held = condition.is_true() || ran;
             let line = if held {
@@ -129,16 +130,16 @@ impl Page<'_> {
         let failures = &self.job.status.failures;
         let incident = |(number, failure): (usize, &Failure)| {
             let lead = styled(DIM, format_args!("  {}  ", self.ago(failure.time.0)));
-            let most = if number == failures.len() { usize::MAX } else { OLDER_LAST_WORDS };
-            [incident::headline(failure, lead, self.width), incident::last_words(failure, most, self.width)].concat()
+            let most = if number == failures.len() { usize::MAX } else { OLDER_OUTPUT_LINES };
+            [incident::headline(failure, lead, self.width), incident::last_output(failure, most, self.width)].concat()
         };
         (1..).zip(failures).flat_map(incident).collect()
     }
 
     fn next(&self) -> Vec<Line> {
         let (job, hints) = (self.job, self.hints);
-        let mut live = self.replicas.unwrap_or_default().iter().filter(|_| !job.is_finished());
-        let held = live.find_map(|replica| Some((replica, remedy(replica.pod.trouble.as_deref()?)?)));
+        let live = if job.is_finished() { &[] } else { self.replicas.unwrap_or_default() };
+        let held = live.iter().find_map(|replica| Some((replica, remedy(replica.pod.trouble.as_deref()?)?)));
         let root = if job.is_finished() { reason_and_cause(job).1 } else { job.root_cause() };
         let root = root.filter(|root| !root.pod.is_empty());
         let advice = match (job.phase(), job.queue()) {

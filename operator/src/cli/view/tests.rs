@@ -132,7 +132,7 @@ fn run_shows_a_panel_then_an_outcome_or_the_way_back() {
     let parts = [
         progress::panel(&large(), now(), WIDTH),
         progress::outcome(&failed(), &hints(), now(), WIDTH),
-        progress::way_back(&large(), &Hints::new("trainyard", "other", [("--context", "a b".to_owned())])),
+        progress::reattach_commands(&large(), &Hints::new("trainyard", "other", [("--context", "a b".to_owned())])),
     ];
     insta::assert_snapshot!(shown(&parts.join(&Line::default())));
 }
