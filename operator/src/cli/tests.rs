@@ -11,10 +11,10 @@ pub fn seeded(cases: u32) -> Config {
     Config { cases, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
 }
 
-/// Each of these takes a value that has a parser of its own.
+/// Each of these takes a value that has a parser of its own. `status` takes a job's name, with or without a kind.
 #[rustfmt::skip]
 const FLAGS: &[&str] = &[
-    "wait j --timeout", "logs j --since", "logs j --index", "logs j --tail", "status", "list", "list -n",
+    "wait j --timeout", "logs j --since", "logs j --index", "logs j --tail", "status", "list -n",
     "operator --default-recovery",
 ];
 #[rustfmt::skip]
