@@ -11,7 +11,8 @@ use super::contender::Contender;
 use super::sample::{Figure, Sample};
 use super::workload::Workload;
 
-const COMPARED: [Figure; 6] = [Figure::Start, Figure::Cpu, Figure::Idle, Figure::Peak, Figure::Writes, Figure::Restart];
+const COMPARED: [Figure; 7] =
+    [Figure::Start, Figure::Cpu, Figure::ServerCpu, Figure::Idle, Figure::Peak, Figure::Writes, Figure::Restart];
 
 /// The samples of any number of runs.
 #[derive(Debug, Default)]

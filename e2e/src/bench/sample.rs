@@ -17,6 +17,8 @@ pub enum Figure {
     Latecomer,
     /// The operator's CPU time, without that of starting it.
     Cpu,
+    /// The API server's CPU time over the same span, for all of its clients.
+    ServerCpu,
     /// The operator's memory before the workload.
     Idle,
     /// The most memory that the operator had, across its restart.
@@ -39,6 +41,7 @@ impl Figure {
             Self::Start => "Start, s",
             Self::Latecomer => "Latecomer, s",
             Self::Cpu => "CPU, s",
+            Self::ServerCpu => "API server CPU, s",
             Self::Idle => "Idle, MiB",
             Self::Peak => "Peak, MiB",
             Self::Growth => "Growth",

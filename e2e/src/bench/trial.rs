@@ -3,7 +3,7 @@
 use std::cell::{Cell, RefCell};
 use std::time::Instant;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use futures::{StreamExt, TryStreamExt, stream, try_join};
 use k8s_openapi::jiff::Timestamp;
 use serde_json::json;
@@ -62,16 +62,20 @@ impl Trial<'_> {
 
     fn life(&mut self, jobs: Jobs) -> Result<()> {
         let idle = self.start_operator(jobs.framework)?;
+        let server_idle = self.server_cpu()?;
         let (user, resource) = (&self.stage.user, jobs.framework.resource());
         let work = user.create_all(&resource, jobs.names().map(|name| jobs.manifest(&name)));
         let latecomer = self.stage.probe(jobs.framework);
         let (start, latecomer) = self.stage.run(time_start(user, jobs.pods(), jobs.pods(), work, latecomer))?;
         let running = self.advance(jobs, Phase::Running)?;
+        let server_running = self.server_cpu()?;
 
         let stopped = Timestamp::now();
         let restart = self.stage.start_operator(jobs.framework)?;
         let (restarted, resumed) = (self.stage.usage()?, Timestamp::now());
+        let server_restarted = self.server_cpu()?;
         let ended = self.advance(jobs, Phase::Succeeded)?;
+        let server_ended = self.server_cpu()?;
 
         let (restart_writes, writes): (Vec<_>, _) =
             self.writes()?.into_iter().partition(|write| (stopped..resumed).contains(&write.time));
@@ -82,6 +86,7 @@ impl Trial<'_> {
             (Figure::Latecomer, latecomer),
             (Figure::Restart, restart),
             (Figure::Cpu, (running.cpu - idle.cpu) + (ended.cpu - restarted.cpu)),
+            (Figure::ServerCpu, (server_running - server_idle) + (server_ended - server_restarted)),
             (Figure::Peak, running.peak.max(ended.peak)),
         ]);
         Ok(())
@@ -156,6 +161,10 @@ impl Trial<'_> {
         let idle = self.stage.usage()?;
         self.sample.set(Figure::Idle, idle.memory);
         Ok(idle)
+    }
+
+    fn server_cpu(&self) -> Result<f64> {
+        Ok(Usage::of(self.stage.sandbox.api_server_pid().context("the API server is not running")?)?.cpu)
     }
 
     fn writes(&self) -> Result<Vec<Request>> {

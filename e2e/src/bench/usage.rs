@@ -21,7 +21,7 @@ impl Usage {
     pub fn of(pid: u32) -> Result<Self> {
         let read =
             |file| fs::read_to_string(format!("/proc/{pid}/{file}")).context("the benchmark needs Linux's /proc");
-        Self::parse(&read("stat")?, &read("status")?).context("cannot read the operator's CPU time and memory")
+        Self::parse(&read("stat")?, &read("status")?).context("cannot read a process's CPU time and memory")
     }
 
     fn parse(stat: &str, status: &str) -> Option<Self> {

@@ -49,6 +49,10 @@ impl ControlPlane {
         Ok(control_plane)
     }
 
+    pub fn api_server_pid(&self) -> Option<u32> {
+        self.api_server.as_ref().map(Daemon::pid)
+    }
+
     pub fn stop_api_server(&mut self) {
         self.api_server = None;
     }

@@ -205,6 +205,11 @@ impl Sandbox {
         self.node.as_ref().context("only a sandbox with a node takes images")?.load(&self.site, image)
     }
 
+    /// The API server's process, unless it is stopped.
+    pub fn api_server_pid(&self) -> Option<u32> {
+        self.control_plane().api_server_pid()
+    }
+
     /// Kills the API server. Its port stays reserved, and etcd runs on.
     pub fn stop_api_server(&self) {
         self.control_plane().stop_api_server();
