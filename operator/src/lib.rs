@@ -5,4 +5,5 @@
 
 pub mod cli;
 pub mod cluster;
+mod connect;
 pub mod telemetry;

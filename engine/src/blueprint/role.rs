@@ -90,7 +90,7 @@ impl Naming {
             Self::Indexed(prefix) => {
                 let digits = name.strip_prefix(prefix.as_str())?.strip_prefix('-')?;
                 let canonical = digits == "0" || digits.starts_with(|first| matches!(first, '1'..='9'));
-                digits.parse::<u16>().ok().filter(|_| canonical).map(u32::from)
+                if canonical { digits.parse::<u16>().ok().map(u32::from) } else { None }
             }
             Self::Single(only) => (only == name).then_some(0),
         }

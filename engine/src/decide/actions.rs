@@ -45,7 +45,7 @@ impl<'a> Decider<'a> {
         match fault {
             // The code is why the job ends, so an earlier failure of a peer must not hide it.
             Some(fault) if rule.named_exit_codes().is_some() => {
-                self.take(Transition::IncidentBegan(fault.cause.clone()))
+                self.take(Transition::IncidentBegan(fault.cause.clone()));
             }
             Some(fault) => drop(self.record_fault(fault)),
             None => {}

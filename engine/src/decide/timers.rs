@@ -75,17 +75,20 @@ impl<'a> Decider<'a> {
                 continue;
             }
             // An edit may have removed the role or the rule.
-            let Some((role, rule)) = self.role_and_rule_of(&timer) else { continue };
-            let known = role.state(self.state());
+            let Some((pods, rule)) = self.role_and_rule_of(&timer) else { continue };
+            let known = pods.state(self.state());
             timer
                 .indexes
-                .retain(|index| index < role.size && (known.failed.contains(index) || !known.started.contains(index)));
+                .retain(|index| index < pods.size && (known.failed.contains(index) || !known.started.contains(index)));
             if timer.indexes.is_empty() {
                 continue;
             }
             if self.inputs.clock.expired(timer.since.0, rule.after.unwrap_or_default()) {
                 due.extend(
-                    timer.indexes.iter().map(|index| (rule, Replica { role, index }, known.incarnations.get(index))),
+                    timer
+                        .indexes
+                        .iter()
+                        .map(|index| (rule, Replica { role: pods, index }, known.incarnations.get(index))),
                 );
             } else {
                 running.push(timer);
@@ -101,13 +104,18 @@ impl<'a> Decider<'a> {
     }
 
     fn role_and_rule_of(&self, timer: &Timer) -> Option<(&'a RolePods<'a>, &'a Rule)> {
-        let role = self.inputs.pods.roles.iter().find(|role| role.role.name == timer.role)?;
-        let rule = self.inputs.rules.first_for(role.id, |rule| rule.reason == timer.reason && rule.after.is_some())?;
-        Some((role, rule))
+        let pods = self.inputs.pods.roles.iter().find(|pods| pods.role.name == timer.role)?;
+        let rule = self.inputs.rules.first_for(pods.id, |rule| rule.reason == timer.reason && rule.after.is_some())?;
+        Some((pods, rule))
     }
 
-    fn new_timer(&self, rule: &Rule, role: &str, indexes: IndexSet) -> Timer {
-        Timer { reason: rule.reason.clone(), role: role.to_owned(), indexes, since: Time(self.inputs.clock.second()) }
+    fn new_timer(&self, rule: &Rule, role_name: &str, indexes: IndexSet) -> Timer {
+        Timer {
+            reason: rule.reason.clone(),
+            role: role_name.to_owned(),
+            indexes,
+            since: Time(self.inputs.clock.second()),
+        }
     }
 
     fn role_name(&self, rule: &Rule) -> &'a str {

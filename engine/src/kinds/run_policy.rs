@@ -26,7 +26,7 @@ pub struct Run<'a> {
 impl<'a> Run<'a> {
     /// Takes recovery from the spec, else from the job's annotation, else from `default`.
     pub fn new(spec: &'a RunPolicy, job: &JobMeta, default: Option<&Recovery>) -> Self {
-        let annotation = job.annotations.get(keys::RECOVERY_ANNOTATION).filter(|_| spec.recovery.is_none());
+        let annotation = if spec.recovery.is_none() { job.annotations.get(keys::RECOVERY_ANNOTATION) } else { None };
         let (annotated, problems) = match annotation.map(|text| parse_recovery(text)).transpose() {
             Ok(recovery) => (recovery, Vec::new()),
             Err(message) => {

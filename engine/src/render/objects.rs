@@ -181,7 +181,8 @@ fn add(container: &mut Fields, addition: &Addition) {
         Addition::Field(key, value) => return drop(container.insert((*key).to_owned(), value.clone())),
     };
     let mut present = container.get(list).and_then(Value::as_array).into_iter().flatten();
-    if !present.any(|other| identity.iter().any(|key| other[key] == item[key])) {
+    // A job can add thousands of variables, so the list is searched only if something in it could be the same.
+    if identity.is_empty() || !present.any(|other| identity.iter().any(|key| other[key] == item[key])) {
         append(container, list, item);
     }
 }

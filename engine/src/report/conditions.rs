@@ -55,7 +55,7 @@ pub fn update(subject: Subject<'_>, conditions: &mut Conditions, transitions: &[
                 subject.set(conditions, ConditionType::Suspended, true, "Suspended", "is suspended.");
             }
             Transition::Resumed(_) => {
-                subject.set(conditions, ConditionType::Suspended, false, "Resumed", "is resumed.")
+                subject.set(conditions, ConditionType::Suspended, false, "Resumed", "is resumed.");
             }
             Transition::Finished { outcome, explanation, has_run } => {
                 // A job too short to have been seen running has run all the same.

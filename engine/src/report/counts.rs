@@ -23,7 +23,7 @@ pub fn write(inputs: &Inputs<'_>, state: &JobState, transitions: &[Transition<'_
             Lifecycle::Held(_) => count_while_held(role, state, counts),
             Lifecycle::Finished(outcome) if has_just_ended => count_at_the_end(role, state, outcome.verdict, counts),
             Lifecycle::Finished(outcome) if outcome.verdict == Verdict::Succeeded => {
-                count_late_successes(role, state, counts)
+                count_late_successes(role, state, counts);
             }
             Lifecycle::Finished(_) => count_survivors(role, counts),
         }

@@ -141,18 +141,18 @@ impl JobState {
 
             Transition::RoleAdded(name) => drop(self.roles.insert((*name).to_owned(), RoleState::default())),
             Transition::RoleRemoved(name) => drop(self.roles.remove(name)),
-            Transition::RoleShrunk(name, size) => self.edit_role(name, |role| role.keep_only(|index| index < *size)),
+            Transition::RoleShrunk(name, size) => self.edit_role(name, |role| role.truncate(*size)),
             Transition::PodSetFound(pod_set) => (self.pod_set, self.attempt.number) = (*pod_set, pod_set.0),
             Transition::IncarnationFound(replica, incarnation) => {
                 self.edit_role(replica.role, |role| role.incarnations.set(replica.index, *incarnation));
             }
 
             Transition::ReplicaStarted(replica) => {
-                self.edit_role(replica.role, |role| role.started.insert(replica.index))
+                self.edit_role(replica.role, |role| role.started.insert(replica.index));
             }
             Transition::ReplicaSucceeded(replica) => self.edit_role(replica.role, |role| role.succeed(replica.index)),
             Transition::ReplicaFailed(replica) => {
-                self.edit_role(replica.role, |role| role.failed.insert(replica.index))
+                self.edit_role(replica.role, |role| role.failed.insert(replica.index));
             }
             Transition::PodRetired(replica) => self.edit_role(replica.role, |role| role.retire(replica.index)),
             Transition::ContainersRestarted(ReplicaId { role, index }, more) => self.edit_role(role, |role| {
@@ -160,7 +160,7 @@ impl JobState {
             }),
 
             Transition::IncidentBegan(failure) => {
-                push_bounded(&mut self.failures, failure.clone(), REMEMBERED_INCIDENTS)
+                push_bounded(&mut self.failures, failure.clone(), REMEMBERED_INCIDENTS);
             }
             Transition::RootCauseRevised { new, .. } => {
                 self.failures.pop();
@@ -169,7 +169,7 @@ impl JobState {
             Transition::IncidentWithdrawn => drop(self.failures.pop()),
             Transition::Charged(Budget::Restarts, count) => self.restarts = self.restarts.saturating_add(*count),
             Transition::Charged(Budget::Disruptions, count) => {
-                self.disruptions = self.disruptions.saturating_add(*count)
+                self.disruptions = self.disruptions.saturating_add(*count);
             }
             Transition::RetryDelayed(retry) => self.retry = Some(retry.clone()),
             Transition::StreakEnded => self.retry = None,
@@ -229,9 +229,9 @@ impl RoleState {
         }
     }
 
-    fn keep_only(&mut self, keep: impl Fn(u32) -> bool) {
+    fn truncate(&mut self, size: u32) {
         for set in [&mut self.started, &mut self.succeeded, &mut self.failed] {
-            set.retain(&keep);
+            set.truncate(size);
         }
     }
 }

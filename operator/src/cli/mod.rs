@@ -8,7 +8,6 @@
 
 mod api;
 mod attach;
-mod connect;
 mod crds;
 mod files;
 mod job;

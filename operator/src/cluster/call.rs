@@ -7,7 +7,7 @@ use trainyard_engine::resource::Resource;
 
 /// Whatever answers requests: the API server, or the simulation's model of it.
 pub trait Server {
-    /// Makes one request, and gives the body of the reply.
+    /// Sends one request, and returns the body of the reply.
     fn send(&self, call: Call) -> impl Future<Output = Result<Bytes, RequestError>>;
 
     /// Whether a request would have to wait for others.
@@ -17,13 +17,13 @@ pub trait Server {
 /// One request.
 #[derive(Clone, Debug)]
 pub struct Call {
-    /// What to do.
+    /// What the request does.
     pub verb: Verb,
-    /// To which type of object.
+    /// The type of the object.
     pub resource: &'static Resource,
-    /// In which namespace. Empty for a type that has none.
+    /// The object's namespace. It is empty for a cluster-scoped type.
     pub namespace: String,
-    /// To which object. Empty for a list.
+    /// The object's name. It is empty for a list.
     pub name: String,
 }
 
@@ -36,7 +36,7 @@ pub enum Verb {
     GetWhole,
     /// Reads the metadata of the objects that match a label selector.
     List(String),
-    /// Makes an object. An unknown field is an error.
+    /// Creates an object. An unknown field is an error.
     Create(Value),
     /// Creates an object without the fields that the API server does not know.
     CreateLeniently(Value),
@@ -56,7 +56,7 @@ pub enum Verb {
 }
 
 impl Verb {
-    /// Its name in Kubernetes' terms.
+    /// The verb as RBAC and the audit log call it.
     pub fn name(&self) -> &'static str {
         match self {
             Self::Get | Self::GetWhole => "get",
@@ -86,7 +86,7 @@ pub enum RequestError {
     Refused {
         /// The HTTP status.
         code: u16,
-        /// The server's words.
+        /// The server's message.
         message: String,
     },
     /// No usable answer came, so the request may or may not have taken effect.

@@ -11,12 +11,12 @@ use parking_lot::Mutex;
 use tokio::time::{Instant, sleep, sleep_until};
 use trainyard_engine::resource::Resource;
 
+use super::call::{Call, RequestError, Server, Verb};
 use super::connections::{Connections, Stream, unanswered};
 use super::leadership::Leadership;
 use super::outage::Outage;
 use super::slots::Slots;
 use super::wire::{Encoded, ErrorStatus};
-use super::{Call, RequestError, Server, Verb};
 use crate::telemetry::Telemetry;
 
 /// Longer than the API server's own limit of a minute, so that its answer comes first.

@@ -10,14 +10,13 @@ use bytes::Bytes;
 use http::{Request, Response};
 use http_body_util::BodyExt;
 use hyper_util::client::legacy::connect::HttpConnector;
-use hyper_util::rt::{TokioExecutor, TokioTimer};
-use kube::client::{Body, ConfigExt};
+use kube::client::Body;
 use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, Sleep, sleep};
-use tower::{BoxError, ServiceBuilder};
 use tracing::warn;
 
-use super::RequestError;
+use super::call::RequestError;
+use crate::connect;
 
 /// The kernel probes a connection that has been idle for this long, and again at this interval.
 const KEEP_ALIVE: Duration = Duration::from_secs(10);
@@ -116,27 +115,14 @@ impl Stream<'_> {
     }
 }
 
-/// A client with no connections yet. kube's own sets no TCP keep-alive, but only it knows how to reach a proxy.
+/// Creates a client with no connections yet. kube's own sets no TCP keep-alive.
 fn new_pool(config: &kube::Config) -> kube::Result<kube::Client> {
-    if config.proxy_url.is_some() {
-        return config.clone().try_into();
-    }
     let mut tcp = HttpConnector::new();
-    tcp.enforce_http(false);
     tcp.set_connect_timeout(config.connect_timeout);
     tcp.set_keepalive(Some(KEEP_ALIVE));
     tcp.set_keepalive_interval(Some(KEEP_ALIVE));
     tcp.set_keepalive_retries(Some(KEEP_ALIVE_PROBES));
-    let http = hyper_util::client::legacy::Client::builder(TokioExecutor::new())
-        .pool_timer(TokioTimer::new())
-        .build(config.rustls_https_connector_with_connector(tcp)?);
-    let service = ServiceBuilder::new()
-        .layer(config.base_uri_layer())
-        .option_layer(config.auth_layer()?)
-        .layer(config.extra_headers_layer()?)
-        .map_err(BoxError::from)
-        .service(http);
-    Ok(kube::Client::new(service, &config.default_namespace))
+    connect::client(config, tcp)
 }
 
 async fn next_piece(body: &mut Body) -> Result<Option<Bytes>, RequestError> {

@@ -8,8 +8,7 @@ use tracing::info;
 use trainyard_engine::kinds::{Kind, Settings};
 
 use super::watch::Status;
-use super::watch_spec::Need;
-use super::{Topic, WatchSpec};
+use super::watch_spec::{Need, Topic, WatchSpec};
 
 /// How long a required watch may fail before the operator counts as blind.
 const BLIND_AFTER: Duration = Duration::from_secs(15);

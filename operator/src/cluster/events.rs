@@ -19,8 +19,9 @@ use trainyard_engine::kinds::{Kind, StoredJob};
 use trainyard_engine::resource::EVENT;
 use trainyard_engine::text::capped;
 
+use super::call::{Call, Server, Verb};
+use super::client::Client;
 use super::slots::STALLED_AFTER;
-use super::{Call, Client, Server, Verb};
 
 const CAPACITY: usize = 1024;
 /// Room that only warnings may take.

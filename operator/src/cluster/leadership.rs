@@ -3,7 +3,7 @@
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until};
 
-use super::RequestError;
+use super::call::RequestError;
 
 /// Until when this process may act, on the monotonic clock. By default it has no end.
 #[derive(Debug, Default)]

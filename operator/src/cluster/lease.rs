@@ -17,7 +17,8 @@ use tokio::time::{Instant, sleep};
 use tracing::warn;
 use trainyard_engine::resource::Resource;
 
-use super::{Call, Client, RequestError, Verb};
+use super::call::{Call, RequestError, Verb};
+use super::client::Client;
 
 const LEASE: &Resource = &Resource::new("coordination.k8s.io/v1", "Lease", "leases");
 /// How often a standby looks at the Lease, which is how long a hand-over takes.

@@ -16,12 +16,14 @@ use tracing::{debug, error, info, warn};
 use trainyard_engine::event::Milestone;
 use trainyard_engine::kinds::StoredJob;
 
+use super::cache::JobId;
+use super::client::Client;
 use super::events::Outbox;
+use super::lease::Election;
 use super::pass::{self, Context, Outcome};
 use super::queue::PassQueue;
 use super::shared::{Options, Shared};
 use super::watches::Watches;
-use super::{Client, Election, JobId};
 use crate::telemetry::{JobCount, Telemetry};
 
 /// The longest that the loop sleeps. That shows that it is alive, and bounds the harm of a wall clock that jumps.

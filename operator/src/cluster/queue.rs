@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use k8s_openapi::jiff::Timestamp;
 
-use super::JobId;
+use super::cache::JobId;
 use super::fair::FairQueue;
 
 /// A pass costs O(pods), and a job has O(pods) changes. Spacing passes by size keeps a job's life from costing O(pods²).

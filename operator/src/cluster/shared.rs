@@ -6,7 +6,9 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 use trainyard_engine::kinds::{Kind, Settings};
 
-use super::{Cache, Client, Election};
+use super::cache::Cache;
+use super::client::Client;
+use super::lease::Election;
 
 /// What the operator is to do.
 #[derive(Debug)]

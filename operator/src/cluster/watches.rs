@@ -11,10 +11,10 @@ use tokio::task::JoinHandle;
 use tokio::time::Instant;
 use trainyard_engine::kinds::Kind;
 
-use super::WatchSpec;
 use super::coverage::Coverage;
 use super::shared::Shared;
 use super::watch::{self, Status};
+use super::watch_spec::WatchSpec;
 
 /// The least time between the lists of one watch that passes ask for.
 const RELIST_INTERVAL: Duration = Duration::from_mins(1);

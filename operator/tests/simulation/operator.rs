@@ -362,9 +362,10 @@ fn selects(watch_spec: WatchSpec, resource: &Resource, object: &Value) -> bool {
 }
 
 fn render(watch_spec: WatchSpec, object: &Value) -> String {
-    let rendered = match watch_spec.is_metadata_only() {
-        true => serde_json::to_string(&metadata_of(object)),
-        false => serde_json::to_string(object),
+    let rendered = if watch_spec.is_metadata_only() {
+        serde_json::to_string(&metadata_of(object))
+    } else {
+        serde_json::to_string(object)
     };
     rendered.unwrap()
 }

@@ -25,7 +25,8 @@ fn adopt(stored: DaskJobStatus) -> JobStatus {
         Some(Stage::Failed) => (Phase::Failed, ConditionType::Failed),
         Some(Stage::JobCreated | Stage::ClusterCreated) | None => return JobStatus::default(),
     };
-    let (start, end) = (stored.start_time, stored.end_time.filter(|_| phase.is_finished()));
+    let start = stored.start_time;
+    let end = if phase.is_finished() { stored.end_time } else { None };
     let mut status = JobStatus { phase: Some(phase), ..JobStatus::default() };
     for (type_, time) in
         [(ConditionType::Created, start.as_ref().or(end.as_ref())), (condition, end.as_ref().or(start.as_ref()))]
@@ -68,13 +69,15 @@ fn advance(stored: DaskJobStatus, report: &Report<'_>) -> DaskJobStatus {
         _ => Stage::JobCreated,
     };
     let job = report.blueprint.map(|blueprint| blueprint.job.name.as_str());
+    let cluster_name = if has_cluster { job.map(str::to_owned) } else { None };
+    let runner_pod_name = if has_runner { job.map(runner_name) } else { None };
     let named = |name: Option<String>| name.filter(|name| !name.is_empty());
     let end_time = status.completion_time.clone();
     let started_at = report.pod_counts.get(RUNNER).and_then(|pods| pods.first_start).map(Time);
     DaskJobStatus {
         job_status: stored.stage().max(Some(stage)).map(Into::into),
-        cluster_name: named(stored.cluster_name).or(job.filter(|_| has_cluster).map(str::to_owned)),
-        job_runner_pod_name: named(stored.job_runner_pod_name).or(job.filter(|_| has_runner).map(runner_name)),
+        cluster_name: named(stored.cluster_name).or(cluster_name),
+        job_runner_pod_name: named(stored.job_runner_pod_name).or(runner_pod_name),
         start_time: stored
             .start_time
             .or(runner_started.then(|| started_at.or(end_time.clone()).unwrap_or(Time(report.now)))),

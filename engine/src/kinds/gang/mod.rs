@@ -103,7 +103,7 @@ fn pod_group(
 ) -> Companion {
     let wanted = policy.min_available.and_then(|count| u32::try_from(count).ok()).unwrap_or(u32::MAX);
     let (mut members, mut requests) = (0, Resources::default());
-    // A held-back pod is made only once the gang runs, so the gang cannot wait for it.
+    // A held-back pod is created only once the gang runs, so the gang cannot wait for it.
     for (_, role) in by_priority(&blueprint.roles, cluster_info).into_iter().filter(|(_, role)| !role.is_held_back()) {
         let taken = role.replicas.min(wanted - members);
         requests.add(&Resources::requests(&role.template), taken);

@@ -19,7 +19,7 @@ use crate::kinds::run_policy::Run;
 use crate::kinds::{Input, Settings, container_restarts, gang};
 use crate::resource::Resource;
 
-/// A blueprint in the making, for a [`Framework`] to adjust.
+/// An unfinished blueprint, which a [`Framework`] can adjust.
 pub struct Draft<'a> {
     pub settings: &'a Settings,
     pub layout: Layout,

@@ -89,7 +89,7 @@ impl RoleLayout {
         (0..self.replicas).map(|index| self.host(index))
     }
 
-    /// The length of a list of all hosts with `extra` bytes around each, worked out without making it.
+    /// The length of a list of all hosts with `extra` bytes around each, worked out without building the list.
     pub fn hosts_len(&self, extra: usize) -> usize {
         names::indexed_bytes(self.replicas, self.host(0).len() + extra)
     }

@@ -24,7 +24,7 @@ const KEPT_CURRENT: &[&str] = &[
 
 /// The job's PodGroup.
 pub fn pod_group(job: JobView<'_>, roles: &[Role], cluster_info: &ClusterInfo) -> Companion {
-    // A pod that waits for another task is made only once the gang runs, so the gang cannot wait for it.
+    // A pod that waits for another task is created only once the gang runs, so the gang cannot wait for it.
     let members = || job.spec.tasks.iter().zip(roles).filter(|(_, role)| !role.is_held_back()).map(|(task, _)| task);
     let minimums: BTreeMap<_, _> = members().map(|task| (&task.name, task.min_available())).collect();
     let held_back = job.spec.task_minimums().saturating_sub(sum(minimums.values().copied()));

@@ -77,7 +77,7 @@ fn blueprint(resource: &'static Resource, input: &Input<'_>) -> Result<Blueprint
         rules: table,
         policy: policy(&spec, &run),
         gang: group.as_ref().map(|group| PodGroupApi::Volcano.gang(group.name.clone())),
-        obstacle: obstacle.filter(|_| has_volcano),
+        obstacle: if has_volcano { obstacle } else { None },
         problems,
         warnings: warnings(&spec, &plugins, has_volcano),
         parts: Box::new(JobParts {
@@ -149,8 +149,8 @@ fn policy(spec: &JobSpec, run: &Run<'_>) -> Policy {
 
 fn warnings(spec: &JobSpec, plugins: &Plugins, has_volcano: bool) -> Vec<(&'static str, String)> {
     let mut warnings: Vec<_> = plugins.warnings.iter().map(|warning| ("PluginError", warning.clone())).collect();
-    let mut policies = spec.policies.iter().chain(spec.tasks.iter().flat_map(|task| &task.policies));
-    if let Some(code) = policies.find_map(|policy| policy.exit_code.filter(|_| policy.action().is_none())) {
+    let policies = spec.policies.iter().chain(spec.tasks.iter().flat_map(|task| &task.policies));
+    if let Some(code) = policies.filter(|policy| policy.action().is_none()).find_map(|policy| policy.exit_code) {
         warnings
             .push(("UnknownAction", format!("the policy for exit code {code} has no known action, and does nothing")));
     }

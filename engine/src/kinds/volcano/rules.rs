@@ -34,12 +34,12 @@ pub fn policies(spec: &JobSpec) -> Vec<Rule> {
         rows.extend(usable(&task.policies).flat_map(|policy| pod_rows(Some(id), policy)));
         let candidates = usable(&task.policies).flat_map(standing_events).chain(inherited.iter().copied());
         for (event, policy) in first_for_each_event(candidates) {
-            let trigger = match event {
-                Event::PodPending => Trigger::Pending,
-                Event::TaskFailed => Trigger::Restarted(task.max_retry()),
-                _ => Trigger::Succeeded(Count::All),
+            let (trigger, reason) = match event {
+                Event::PodPending => (Trigger::Pending, "PodPending"),
+                Event::TaskFailed => (Trigger::Restarted(task.max_retry()), "TaskFailed"),
+                _ => (Trigger::Succeeded(Count::All), "TaskCompleted"),
             };
-            rows.push(policy_row(Some(id), trigger, policy, &format!("{event:?}")));
+            rows.push(policy_row(Some(id), trigger, policy, reason));
         }
     }
     rows.extend(usable(&spec.policies).flat_map(|policy| pod_rows(None, policy)));

@@ -34,7 +34,7 @@ pub fn inherited_version(stored: &Status) -> u32 {
     stored.version.saturating_sub(stops(&common_of(stored)))
 }
 
-/// Whether the job has got as far as making pods, under either controller.
+/// Whether the job has got as far as creating pods, under either controller.
 pub fn has_had_pods(stored: &Status) -> bool {
     match &stored.common {
         Some(common) => common.ledger.first_generation.is_some(),
@@ -81,8 +81,8 @@ fn adopt(stored: &Status) -> JobStatus {
         phase: Some(common_phase),
         reason: action.map(|action| action.to_string()).unwrap_or_default(),
         start_time: stored.conditions.iter().filter_map(|old| old.last_transition_time.clone()).min(),
-        completion_time: since.clone().filter(|_| common_phase.is_finished()),
-        // A new attempt writes off the pods that a job-wide restart is deleting, so that it is not charged again.
+        completion_time: if common_phase.is_finished() { since.clone() } else { None },
+        // A new attempt retires the pods that a job-wide restart is deleting, so that it is not charged again.
         attempt: (phase == Phase::Restarting && live == 0).into(),
         restarts: stored.retry_count,
         ..JobStatus::default()
@@ -112,7 +112,7 @@ fn project(report: &Report<'_>, stored: Status) -> Status {
         }
     }
     let phase = phase(report, &status, &stored);
-    let unchanged_since = stored.state.last_transition_time.filter(|_| stored.state.phase == Some(phase));
+    let unchanged_since = if stored.state.phase == Some(phase) { stored.state.last_transition_time } else { None };
     if unchanged_since.is_none() {
         status.conditions.retain(|old| old.status != phase);
         status.conditions.push(Condition { status: phase, last_transition_time: Some(Time(report.now)) });

@@ -1,4 +1,4 @@
-//! `spec.volumes`: claims that exist, and claims that the job makes.
+//! `spec.volumes`: claims that exist, and claims that the job creates.
 
 use std::collections::BTreeSet;
 
@@ -32,7 +32,7 @@ pub fn wire(job: JobView<'_>, wiring: &mut Wiring) {
     }
 }
 
-/// The claims to make.
+/// The claims to create.
 pub fn companions(job: JobView<'_>) -> impl Iterator<Item = Companion> {
     claims(job).filter_map(|(name, volume)| {
         let body = json!({ "spec": volume.volume_claim.as_ref()? });

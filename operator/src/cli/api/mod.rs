@@ -27,8 +27,8 @@ use trainyard_engine::resource::{POD, Resource};
 pub use watch::Update;
 
 use self::object::Object;
-use super::connect;
 use super::job::{Job, Replica};
+use crate::connect;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// How long to wait for an answer. It is longer than the API server's own limit of a minute, so that the server's error

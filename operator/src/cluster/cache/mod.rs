@@ -18,10 +18,9 @@ use trainyard_engine::observed::{Observed, Owned};
 use trainyard_engine::resource::{POD, Resource};
 
 pub(super) use self::memory::{LiveRead, PassMemory};
-pub(super) use self::retries::retry_delay;
 use self::unowned::Unowned;
+use super::watch_spec::{Topic, WatchSpec};
 use super::wire::Encoded;
-use super::{Topic, WatchSpec};
 
 /// A job's UID.
 pub type JobId = Arc<str>;

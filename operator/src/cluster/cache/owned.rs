@@ -7,8 +7,8 @@ use trainyard_engine::resource::{POD, Resource};
 use trainyard_engine::{Removal, RemovalMode};
 
 use super::{Cache, Entry};
+use crate::cluster::watch_spec::{Topic, WatchSpec};
 use crate::cluster::wire::{self, Encoded};
-use crate::cluster::{Topic, WatchSpec};
 
 enum Item {
     Pod(Pod),
@@ -17,9 +17,10 @@ enum Item {
 
 impl Item {
     fn decode<'a>(resource: &'static Resource, encoded: &Encoded<'a>) -> serde_json::Result<(Metadata<'a>, Self)> {
-        match resource == POD {
-            true => wire::pod(encoded).map(|(meta, pod)| (meta, Self::Pod(pod))),
-            false => wire::object(resource, encoded).map(|(meta, object)| (meta, Self::Object(object))),
+        if resource == POD {
+            wire::pod(encoded).map(|(meta, pod)| (meta, Self::Pod(pod)))
+        } else {
+            wire::object(resource, encoded).map(|(meta, object)| (meta, Self::Object(object)))
         }
     }
 }
@@ -66,7 +67,7 @@ impl Cache {
         }
     }
 
-    /// Notes an object that we made or changed, unless the watch has been there first.
+    /// Notes an object that we created or changed, unless the watch has already shown a later state.
     pub(in crate::cluster) fn wrote(
         &mut self,
         id: &str,
@@ -107,7 +108,7 @@ impl Cache {
         self.entries.get(id)?.owned.pods.get(name).map(Box::as_ref)
     }
 
-    /// Notes a removal that we made, so that it is not repeated while the watch lags.
+    /// Notes that we have removed an object, so that it is not repeated while the watch lags.
     pub(in crate::cluster) fn removed(&mut self, id: &str, removal: &Removal) {
         let Some(owned) = self.entries.get_mut(id).map(|entry| &mut entry.owned) else { return };
         let object = owned.objects.get_mut(removal.resource).and_then(|objects| objects.get_mut(&removal.name));
@@ -127,7 +128,9 @@ impl Cache {
 
     /// Drops the last states of deleted pods, now that the status has them.
     pub(in crate::cluster) fn forget_deleted_pods(&mut self, id: &str, uids: &[String]) {
-        if let Some(entry) = self.entries.get_mut(id).filter(|_| !uids.is_empty()) {
+        if !uids.is_empty()
+            && let Some(entry) = self.entries.get_mut(id)
+        {
             let uids: std::collections::HashSet<_> = uids.iter().collect();
             entry.owned.pods.retain(|_, pod| !uids.contains(&pod.uid));
         }
@@ -144,7 +147,8 @@ impl Cache {
                 return true;
             }
             let owned = &entry.owned;
-            let pods = owned.pods.iter().filter(|_| resource == POD).map(|(name, pod)| (name, &pod.uid, pod.version));
+            let pods = if resource == POD { Some(&owned.pods) } else { None };
+            let pods = pods.into_iter().flatten().map(|(name, pod)| (name, &pod.uid, pod.version));
             let objects =
                 owned.objects.get(resource).into_iter().flatten().map(|(name, it)| (name, &it.uid, it.version));
             let gone = pods.chain(objects).filter(|(_, uid, version)| vanished(uid, *version));

@@ -12,6 +12,7 @@ use trainyard_engine::observed::{Refusal, RefusalCause, Target, Write};
 use trainyard_engine::resource::Resource;
 
 use super::{Cache, JobId};
+use crate::cluster::backoff::retry_delay;
 
 /// The time between two retries in one namespace, once many jobs wait there.
 const TURN: Duration = Duration::from_secs(1);
@@ -24,15 +25,6 @@ type Line<'a> = (Write, &'static Resource, &'a RefusalCause);
 
 fn line_of<'a>((target, refusal): (&Target, &'a Refusal)) -> Line<'a> {
     (target.write, target.resource, &refusal.cause)
-}
-
-/// The delay after this many failures in a row. It is short at first, since most failures pass.
-pub fn retry_delay(earlier_failures: u32) -> Duration {
-    match earlier_failures {
-        0..5 => Duration::from_millis(250 << earlier_failures),
-        5..30 => Duration::from_secs(5),
-        _ => Duration::from_secs(30),
-    }
 }
 
 impl Cache {

@@ -161,7 +161,7 @@ mod tests {
     use trainyard_engine::resource::{EVENT, POD};
 
     use super::*;
-    use crate::cluster::Change;
+    use crate::cluster::cache::Change;
     use crate::cluster::wire::Encoded;
 
     fn put(cache: &mut Cache, resource: &'static Resource, topic: Topic, object: &Value) {

@@ -10,8 +10,8 @@ use trainyard_engine::resource::{POD, Resource};
 use trainyard_engine::{Plan, render};
 
 use super::context::{MOST_IN_FLIGHT, Pass, PassError};
+use crate::cluster::call::{Server, Verb};
 use crate::cluster::wire::{self, Encoded};
-use crate::cluster::{Server, Verb};
 
 /// What came of looking at the object that has a name.
 #[derive(Debug, PartialEq)]

@@ -15,8 +15,8 @@ use trainyard_engine::{Plan, render};
 use super::adoption::Claim;
 use super::context::{MOST_IN_FLIGHT, Pass, PassError};
 use crate::cluster::cache::LiveRead;
+use crate::cluster::call::{Server, Verb};
 use crate::cluster::wire::{Encoded, Page};
-use crate::cluster::{Server, Verb};
 
 /// The part of the cache that a plan was made from.
 pub(super) struct Premises {

@@ -17,8 +17,8 @@ use trainyard_engine::{NewReplica, Plan, render};
 
 use super::adoption::Claim;
 use super::context::{MOST_IN_FLIGHT, Pass, PassError, SMALL_JOB};
+use crate::cluster::call::{RequestError, Server, Verb};
 use crate::cluster::wire::{self, Encoded};
-use crate::cluster::{RequestError, Server, Verb};
 
 /// How long a pass goes on starting requests before it lets other jobs have its place.
 const TURN: Duration = Duration::from_secs(2);

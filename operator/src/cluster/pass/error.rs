@@ -8,8 +8,8 @@ use trainyard_engine::resource::Resource;
 use trainyard_engine::text::capped;
 
 use super::context::{Pass, PassError};
-use crate::cluster::cache::retry_delay;
-use crate::cluster::{RequestError, Server};
+use crate::cluster::backoff::retry_delay;
+use crate::cluster::call::{RequestError, Server};
 
 /// How long a watch may stay behind the API server before it is taken to have missed something.
 const LONGEST_LAG: Duration = Duration::from_secs(10);

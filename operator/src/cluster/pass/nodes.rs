@@ -9,7 +9,7 @@ use trainyard_engine::resource::NODE;
 use trainyard_engine::{RemovalMode, Work};
 
 use super::context::Pass;
-use crate::cluster::{Call, Server, Verb};
+use crate::cluster::call::{Call, Server, Verb};
 
 /// How often a node on which a pod will not terminate is looked at.
 const NODE_RECHECK: Duration = Duration::from_secs(10);

@@ -8,7 +8,7 @@ use trainyard_engine::resource::{POD, POD_GROUPS, SERVICE};
 use trainyard_engine::{Removal, RemovalMode};
 
 use super::context::{MOST_IN_FLIGHT, Pass, PassError, SMALL_JOB};
-use crate::cluster::{Server, Verb};
+use crate::cluster::call::{Server, Verb};
 
 impl<S: Server> Pass<'_, S> {
     /// The version is a precondition, so that a time to live that was just extended counts.

@@ -18,10 +18,12 @@ use tracing::{debug, error, info, warn};
 
 pub use self::machine::Status;
 use self::machine::{Input, Machine, State};
+use super::cache::Change;
+use super::call::RequestError;
 use super::client::{self, Accept, ReadError, escaped};
 use super::shared::Shared;
+use super::watch_spec::{Topic, WatchSpec};
 use super::wire::{Frame, Frames, Page};
-use super::{Change, RequestError, Topic, WatchSpec};
 
 /// Small, because a page is held whole, and a pod's `TF_CONFIG` can have 128 KiB.
 const PAGE: u32 = 200;
@@ -34,16 +36,16 @@ const STABLE_AFTER: Duration = Duration::from_secs(5);
 
 /// Keeps the cache in step with one watch, and calls `report` after each request. It lists again whenever `relist` is
 /// notified, and returns only if the cache can no longer be trusted.
-pub async fn follow(shared: &Shared, watch_spec: WatchSpec, relist: &Notify, report: impl Fn(Status)) {
-    let machine = Machine::new(watch_spec.is_lossy());
-    let mut watch = Watch { shared, watch_spec, relist, report, machine, warned_of: None };
+pub async fn follow(shared: &Shared, spec: WatchSpec, relist: &Notify, report: impl Fn(Status)) {
+    let machine = Machine::new(spec.is_lossy());
+    let mut watch = Watch { shared, spec, relist, report, machine, warned_of: None };
     loop {
         let result = match watch.machine.state() {
             State::Listing => watch.list().await.map(Input::Listed),
             State::Checking { .. } => watch.cluster_version().await.map(Input::Checked),
             State::Opening { .. } | State::Streaming { .. } => watch.stream().await,
             State::Dead => {
-                return error!(kind = watch_spec.resource.kind, "the cluster has gone back to an earlier state");
+                return error!(kind = spec.resource.kind, "the cluster has gone back to an earlier state");
             }
         };
         let pause = match result {
@@ -59,7 +61,7 @@ pub async fn follow(shared: &Shared, watch_spec: WatchSpec, relist: &Notify, rep
 
 struct Watch<'a, R> {
     shared: &'a Shared,
-    watch_spec: WatchSpec,
+    spec: WatchSpec,
     relist: &'a Notify,
     report: R,
     machine: Machine,
@@ -73,7 +75,7 @@ impl<R: Fn(Status)> Watch<'_, R> {
     }
 
     fn fail(&mut self, ReadError { failure, retry_after }: ReadError) -> Duration {
-        let (kind, code) = (self.watch_spec.resource.kind, failure.code());
+        let (kind, code) = (self.spec.resource.kind, failure.code());
         let pause = self.step(Input::Failed { code, retry_after });
         let is_repeat = self.warned_of.as_ref().is_some_and(|earlier| earlier.code() == code);
         // An outage is logged once for all watches.
@@ -131,7 +133,7 @@ impl<R: Fn(Status)> Watch<'_, R> {
                 () = &mut probation, if !is_stable => {
                     self.step(Input::Stable);
                     if self.warned_of.take().is_some() {
-                        info!(kind = self.watch_spec.resource.kind, "watching again");
+                        info!(kind = self.spec.resource.kind, "watching again");
                     }
                 }
                 () = self.relist.notified() => return Ok(Input::RelistWanted),
@@ -156,23 +158,23 @@ impl<R: Fn(Status)> Watch<'_, R> {
     /// Returns the object's UID and version, unless it cannot be decoded.
     fn apply(&self, change: Change<'_>) -> Option<(String, u64)> {
         let mut cache = self.shared.cache.lock();
-        let applied = cache.apply(self.watch_spec, change);
+        let applied = cache.apply(self.spec, change);
         if cache.has_news() {
             self.shared.wake.notify_one();
         }
-        let kind = self.watch_spec.resource.kind;
+        let kind = self.spec.resource.kind;
         applied.inspect_err(|error| warn!(kind, "skipping an object that cannot be decoded: {error}")).ok()
     }
 
     fn collection_url(&self) -> String {
-        let namespace = if self.watch_spec.topic == Topic::ClusterInfo { "" } else { &self.shared.options.namespace };
-        client::collection(self.watch_spec.resource, namespace)
+        let namespace = if self.spec.topic == Topic::ClusterInfo { "" } else { &self.shared.options.namespace };
+        client::collection(self.spec.resource, namespace)
     }
 
     /// The URL of the watch's objects, ready for more parameters.
     fn selected_url(&self) -> String {
         let collection = self.collection_url();
-        match self.watch_spec.topic {
+        match self.spec.topic {
             Topic::Owned(label) => format!("{collection}?labelSelector={}&", escaped(label)),
             Topic::Events(fields) => format!("{collection}?fieldSelector={}&", escaped(fields)),
             Topic::Jobs | Topic::Requests | Topic::ClusterInfo => format!("{collection}?"),
@@ -180,6 +182,6 @@ impl<R: Fn(Status)> Watch<'_, R> {
     }
 
     fn accept(&self) -> Accept {
-        Accept { metadata: self.watch_spec.is_metadata_only(), protobuf: self.watch_spec.takes_protobuf() }
+        Accept { metadata: self.spec.is_metadata_only(), protobuf: self.spec.takes_protobuf() }
     }
 }
