@@ -98,8 +98,8 @@ fn after_the_end(
     replica: &ReplicaPod<'_>,
 ) -> Option<RemovalMode> {
     let (pod, grace) = (replica.pod, inputs.blueprint.policy.grace_after_end);
-    // A job that is younger than its own end was restored from a backup, and got its status after its pods.
-    let was_restored = inputs.blueprint.job.created > outcome.time;
+    // A job that is younger than its own end was restored from a backup, and got its status after we had given it pods.
+    let was_restored = inputs.blueprint.job.created > outcome.time && pod.stamps.fingerprint.is_some();
     let has_nothing_to_do = role.role.purpose != Purpose::Finish || outcome.verdict == Verdict::Failed;
     match role.role.cleanup {
         Cleanup::DeleteAll => Some(Delete),

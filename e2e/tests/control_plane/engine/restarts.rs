@@ -21,11 +21,10 @@ fn under_never_a_failure_fails_the_job_and_stops_the_survivors_with_their_logs()
     let stopped = master.wait("be stopped", is_stopped);
     assert_eq!(stopped.text("/spec/containers/0/terminationMessagePolicy"), "FallbackToLogsOnError");
     master.fail("DeadlineExceeded", "Pod was active on the node longer than the specified deadline");
-    ns.settle();
-    let after = job.get();
+    let after = job.wait_for("/status/replicaStatuses/Master/active", json!(null));
     assert_eq!(after.at("/status/replicaStatuses/Worker"), failed.at("/status/replicaStatuses/Worker"));
     let masters = after.at("/status/replicaStatuses/Master");
-    assert!(masters["active"].is_null() && masters["failed"].is_null(), "{masters}");
+    assert!(masters["failed"].is_null(), "{masters}");
     assert_eq!((ns.names("pods").len(), causes(&after)), (3, vec!["j-worker-1 Error".to_owned()]));
 }
 
