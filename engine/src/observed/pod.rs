@@ -7,7 +7,7 @@ use k8s_openapi::jiff::Timestamp;
 use crate::clock::between;
 use crate::text::capped;
 
-/// The exit code. A pod that its kubelet failed may have none.of a process that SIGTERM ended.
+/// The exit code of a process that SIGTERM ended.
 const SIGTERM_CODE: i32 = 143;
 /// How long a kubelet may take to report an exit. An older one that comes after a deletion points to a slow clock.
 const REPORT_DELAY: Duration = Duration::from_secs(3);
