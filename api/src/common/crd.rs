@@ -6,23 +6,49 @@ pub use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
     JSONSchemaProps, JSONSchemaPropsOrArray, JSONSchemaPropsOrBool,
 };
+use kube::{CustomResource, CustomResourceExt};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 
-use super::keys;
+use super::{Supervision, Training, keys};
 
 /// The category of every kind, so that `kubectl get training` lists them together.
 pub const CATEGORY: &str = "training";
+
+/// Rises with each release whose CRDs have new fields, so that an operator can tell that a CRD is older than itself.
+pub const REVISION: u32 = 2;
+
+/// The fields that every kind's `runPolicy` has beside those of [`RunPolicy`](super::RunPolicy), which cannot grow. They
+/// are written as a kind of their own only so that kube derives their schemas.
+#[derive(Clone, CustomResource, Debug, Deserialize, JsonSchema, Serialize)]
+#[kube(group = "trainyard.dev", version = "v1", kind = "Additions", status = "StatusAdditions")]
+struct RunPolicyAdditions {
+    /// How the operator watches the training, through the logs of the job's pods.
+    supervision: Option<Supervision>,
+}
+
+/// The fields that every kind's common status has beside those of [`JobStatus`](super::JobStatus).
+#[derive(Clone, Debug, Deserialize, JsonSchema, Serialize)]
+struct StatusAdditions {
+    /// How the training inside the job's pods is going.
+    training: Option<Training>,
+}
 
 /// A CEL rule, with a sentence that says what to change.
 pub fn rule(rule: impl Into<String>, message: impl Into<String>) -> ValidationRule {
     ValidationRule { rule: rule.into(), message: Some(message.into()), ..ValidationRule::default() }
 }
 
-/// Marks a CRD as served by Trainyard, puts it in the [`CATEGORY`], and adds rules about the whole object.
+/// Marks a CRD as served by Trainyard, puts it in the [`CATEGORY`], and adds the fields that all kinds have gained, and
+/// rules about the whole object.
 ///
 /// Those rules apply only when a job is created. The API server checks a rule at the root on every update, so one that
 /// always applied would make a job stored under a looser schema impossible to update or delete.
 pub fn finish(mut crd: CustomResourceDefinition, create_rules: Vec<ValidationRule>) -> CustomResourceDefinition {
-    crd.metadata.labels.get_or_insert_default().insert(keys::SERVED_LABEL.to_owned(), "true".to_owned());
+    let labels = crd.metadata.labels.get_or_insert_default();
+    labels.insert(keys::SERVED_LABEL.to_owned(), "true".to_owned());
+    labels.insert(keys::REVISION_LABEL.to_owned(), REVISION.to_string());
+    add_shared_fields(&mut crd);
     crd.spec.names.categories = Some(vec![CATEGORY.to_owned()]);
     let create_only = |rule: ValidationRule| ValidationRule {
         rule: format!("oldSelf.hasValue() || ({})", rule.rule),
@@ -44,6 +70,17 @@ pub fn finish(mut crd: CustomResourceDefinition, create_rules: Vec<ValidationRul
         });
     }
     crd
+}
+
+fn add_shared_fields(crd: &mut CustomResourceDefinition) {
+    let mut additions = Additions::crd();
+    let common_status = if schema_at(crd, "status.common").is_some() { "status.common" } else { "status" };
+    for (source, target) in [("spec", "spec.runPolicy"), ("status", common_status)] {
+        let fields = schema_at(&mut additions, source).and_then(|schema| schema.properties.take());
+        if let Some(schema) = schema_at(crd, target) {
+            schema.properties.get_or_insert_default().extend(fields.into_iter().flatten());
+        }
+    }
 }
 
 /// Adds rules to the field at a path. [`schema_at`] describes the form of the path.

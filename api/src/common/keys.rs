@@ -2,6 +2,10 @@
 
 /// Label on a CRD, with the value `true`: Trainyard serves this kind.
 pub const SERVED_LABEL: &str = "trainyard.dev/served";
+/// Label on a CRD: the [revision](super::crd::REVISION) of its schema. A CRD without it has revision 1.
+pub const REVISION_LABEL: &str = "trainyard.dev/schema-revision";
+/// Annotation on a job: `runPolicy.supervision` as YAML, for clients that cannot set the field.
+pub const SUPERVISION_ANNOTATION: &str = "trainyard.dev/supervision";
 /// Annotation on a job: `runPolicy.recovery` as YAML, for clients that cannot set the field.
 pub const RECOVERY_ANNOTATION: &str = "trainyard.dev/recovery";
 /// Annotation on a pod: the attempt that it belongs to. A pod without it belongs to attempt 0.

@@ -15,7 +15,9 @@ mod run_policy;
 mod runs;
 pub mod schema;
 mod status;
+mod supervision;
 mod template;
+mod training;
 
 pub use conditions::{ConditionType, Conditions, JobCondition};
 pub use duration::HumanDuration;
@@ -28,4 +30,6 @@ pub use replica::{MAX_REPLICAS, MAX_VARIABLE_BYTES, ReplicaSpec, RestartPolicy};
 pub use run_policy::{CleanPodPolicy, RunPolicy, SchedulingPolicy};
 pub(crate) use status::is_default;
 pub use status::{Failure, JobStatus, Ledger, Phase, ReplicaStatus, Retry, Scheduling, Timer};
+pub use supervision::Supervision;
 pub use template::{PodSpec, PodTemplate};
+pub use training::{Progress, SlowStop, Training};

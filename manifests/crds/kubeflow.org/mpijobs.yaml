@@ -4,6 +4,7 @@ apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
   labels:
+    trainyard.dev/schema-revision: "2"
     trainyard.dev/served: "true"
   name: mpijobs.kubeflow.org
 spec:
@@ -664,6 +665,34 @@ spec:
                         minimum: 0.0
                         type: integer
                     type: object
+                  supervision:
+                    description: How the operator watches the training, through the logs of the job's pods.
+                    properties:
+                      hangTimeout:
+                        description: >-
+                          Takes the job to be hung when none of its pods has written anything for this
+                          long, such as `10m`. With `recovery` the whole job is then restarted, and without
+                          it the job fails. The time must cover the longest evaluation and the longest save.
+                        maxLength: 64
+                        type: string
+                        x-kubernetes-validations:
+                        - message: use a number and a unit, such as 90s, 30m or 1h30m
+                          rule: >-
+                            self.matches('^(0|( *[0-9]{1,19}([.][0-9]+)?
+                            *(nanos|millis|[num]?s(ec)?|µs|sec(ond)?s?|m|min(ute)?s?|h|h(ou)?rs?|d|days?|w|w(ee)?ks?|M|months?|y|y(ea)?rs?)
+                            *)+)$')
+                      progressPattern:
+                        description: >-
+                          A regular expression that finds the job's progress in a line of its log. The
+                          group `step` is required. The group `total` is optional, and up to eight other
+                          named groups are metrics. Once it has matched, only a changed step shows that the job
+                          is not hung.
+                        maxLength: 512
+                        type: string
+                        x-kubernetes-validations:
+                        - message: add a group named step, as in 'step (?<step>\d+)'
+                          rule: self.contains('<step>')
+                    type: object
                   suspend:
                     default: false
                     description: While true the job has no pods. Setting it back starts a fresh attempt.
@@ -1009,6 +1038,86 @@ spec:
                 format: date-time
                 nullable: true
                 type: string
+              training:
+                description: How the training inside the job's pods is going.
+                nullable: true
+                properties:
+                  crashLooping:
+                    additionalProperties:
+                      minimum: 0.0
+                      type: integer
+                    description: How many of each role's `active` pods keep crashing.
+                    type: object
+                  defaultHangTimeoutSeconds:
+                    description: >-
+                      The `hangTimeout` in the operator's `--default-supervision` when this job
+                      started, if it applied to the job.
+                    minimum: 0.0
+                    nullable: true
+                    type: integer
+                  progress:
+                    description: The latest line that `progressPattern` has matched.
+                    nullable: true
+                    properties:
+                      attempt:
+                        description: The attempt in which it wrote the line.
+                        minimum: 0.0
+                        type: integer
+                      metrics:
+                        additionalProperties:
+                          type: string
+                        description: The pattern's other named groups.
+                        type: object
+                      pod:
+                        description: The pod that wrote the line.
+                        type: string
+                      remainingSeconds:
+                        description: >-
+                          The time from `updateTime` until `total`, at the pace of the steps that were
+                          seen in this attempt.
+                        minimum: 0.0
+                        nullable: true
+                        type: integer
+                      step:
+                        description: The pattern's group `step`.
+                        minimum: 0.0
+                        type: integer
+                      total:
+                        description: The pattern's group `total`.
+                        minimum: 0.0
+                        nullable: true
+                        type: integer
+                      updateTime:
+                        description: When the operator first read this step.
+                        format: date-time
+                        nullable: true
+                        type: string
+                    required:
+                    - step
+                    type: object
+                  silentSince:
+                    description: >-
+                      Since when no pod has written anything, or no new step. It is set once that has
+                      lasted for the operator's `--silence-warning`.
+                    format: date-time
+                    nullable: true
+                    type: string
+                  slowStop:
+                    description: The latest pod that held up a restart, because it did not exit on SIGTERM.
+                    nullable: true
+                    properties:
+                      pod:
+                        description: The pod's name.
+                        type: string
+                      seconds:
+                        description: Its grace period, for which the restart waited.
+                        minimum: 0.0
+                        type: integer
+                    required:
+                    - pod
+                    - seconds
+                    type: object
+                type: object
             type: object
         title: MPIJob
         type: object

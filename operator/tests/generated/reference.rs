@@ -22,6 +22,13 @@ impl Shared {
         let fields = fields(schemars::schema_for!(T).as_value()).into_keys().collect();
         Self { name: T::schema_name().into(), fields, note, schema: None }
     }
+
+    /// Adds a field that the CRDs have beside those of the Rust type.
+    fn with(mut self, field: &str) -> Self {
+        self.fields.push(field.to_owned());
+        self.fields.sort();
+        self
+    }
 }
 
 const POD_SPEC_NOTE: &str = "Kubernetes' own PodSpec. The names of its fields and of its containers' are checked \
@@ -30,8 +37,8 @@ when the job is applied, and anything deeper when a pod is made. Every container
 pub fn render(regenerate: &str) -> String {
     let mut shared = [
         Shared::of::<ReplicaSpec>(None),
-        Shared::of::<RunPolicy>(None),
-        Shared::of::<JobStatus>(None),
+        Shared::of::<RunPolicy>(None).with("supervision"),
+        Shared::of::<JobStatus>(None).with("training"),
         Shared::of::<PodTemplate>(Some(
             "A pod's `metadata` (labels, annotations and finalizers) and its [`spec`](#podspec).",
         )),

@@ -1,0 +1,90 @@
+use std::collections::BTreeMap;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::is_default;
+
+/// How the training inside a job's pods is going.
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Training {
+    /// The latest line that `progressPattern` has matched.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub progress: Option<Progress>,
+    /// Since when no pod has written anything, or no new step. It is set once that has lasted for the operator's
+    /// `--silence-warning`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub silent_since: Option<Time>,
+    /// How many of each role's `active` pods keep crashing.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub crash_looping: BTreeMap<String, u32>,
+    /// The latest pod that held up a restart, because it did not exit on SIGTERM.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub slow_stop: Option<SlowStop>,
+    /// The `hangTimeout` in the operator's `--default-supervision` when this job started, if it applied to the job.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub default_hang_timeout_seconds: Option<u64>,
+}
+
+/// How far a job has got, by its own log.
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Progress {
+    /// The pattern's group `step`.
+    pub step: u64,
+    /// The pattern's group `total`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub total: Option<u64>,
+    /// The time from `updateTime` until `total`, at the pace of the steps that were seen in this attempt.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub remaining_seconds: Option<u64>,
+    /// The pattern's other named groups.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub metrics: BTreeMap<String, String>,
+    /// When the operator first read this step.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub update_time: Option<Time>,
+    /// The pod that wrote the line.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub pod: String,
+    /// The attempt in which it wrote the line.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub attempt: u32,
+}
+
+/// A pod that had to be killed at the end of its grace period.
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct SlowStop {
+    /// The pod's name.
+    pub pod: String,
+    /// Its grace period, for which the restart waited.
+    pub seconds: u32,
+}
+
+impl Training {
+    /// Reads it from the status of a job of any kind: from `common.training` if there is a `common`, else from `training`.
+    ///
+    /// [`JobStatus`](super::JobStatus) has no field for it, so get the job as JSON, for example as a `DynamicObject`.
+    pub fn from_status(status: &Value) -> serde_json::Result<Self> {
+        let common = status.get("common").unwrap_or(status);
+        Ok(Option::deserialize(&common["training"])?.unwrap_or_default())
+    }
+
+    /// Writes it where [`Training::from_status`] reads it. An empty one is left out.
+    pub fn write_to(&self, status: &mut Value) -> serde_json::Result<()> {
+        let path = if status.get("common").is_some() { "/common" } else { "" };
+        let Some(Value::Object(common)) = status.pointer_mut(path) else { return Ok(()) };
+        common.remove("training");
+        if !is_default(self) {
+            common.insert("training".to_owned(), serde_json::to_value(self)?);
+        }
+        Ok(())
+    }
+}
