@@ -61,6 +61,7 @@ impl FaultKind<'_> {
             | Trigger::Succeeded(_)
             | Trigger::AllEnded { .. }
             | Trigger::GangBroke
+            | Trigger::Silent { .. }
             | Trigger::Requested(_) => false,
         }
     }

@@ -7,9 +7,11 @@ use k8s_openapi::jiff::Timestamp;
 use trainyard_api::common::Failure;
 
 use crate::clock::{between, stamp};
+use crate::logs::{self, Error};
+use crate::observed::Trouble;
 
 /// How long after a failure its peers may still die of it. JAX's take 100 seconds.
-const AFTERMATH: Duration = Duration::from_mins(2);
+pub(crate) const AFTERMATH: Duration = Duration::from_mins(2);
 
 /// Stands in the Failed condition's message between why the job failed and the failure behind that.
 pub const ROOT_CAUSE: &str = "; root cause: ";
@@ -50,13 +52,23 @@ pub(crate) fn has_known_time(failure: &Failure) -> bool {
 
 /// Whether a failure belongs to the incident that `root` began. Its pod has been among the others since `peer_since`.
 pub(crate) fn is_same_incident(root: &Failure, failure: &Failure, peer_since: Timestamp) -> bool {
-    let was_a_peer = root.attempt == failure.attempt && root.pod != failure.pod && peer_since <= root.time.0;
+    // A pod that its log has shown to be the cause may not have exited yet.
+    let is_another_exit = root.pod != failure.pod || (is_of_a_process(root) && root.exit_code.is_none());
+    let was_a_peer = root.attempt == failure.attempt && is_another_exit && peer_since <= root.time.0;
     let related = if failure.time.0 > root.time.0 {
         precedence(failure) == Precedence::Other && between(root.time.0, failure.time.0) <= AFTERMATH
     } else {
         between(failure.time.0, root.time.0) <= AFTERMATH
     };
     was_a_peer && related
+}
+
+/// Whether a process failed, so that the failure's message is from its log.
+pub(crate) fn is_of_a_process(failure: &Failure) -> bool {
+    let is_the_kubelet_s_message = ["DeadlineExceeded", "Evicted", "StartError"].contains(&failure.reason.as_str());
+    // A pod that its log has shown to be the cause has no exit code while it still runs.
+    let has_failed = failure.exit_code.is_some() || failure.reason == "Error";
+    has_failed && !failure.disruption && !failure.pod.is_empty() && !is_the_kubelet_s_message
 }
 
 /// A failure that is no one pod's.
@@ -87,4 +99,28 @@ pub fn describe(failure: &Failure) -> String {
         let _ = write!(text, ": {}", failure.message);
     }
     text
+}
+
+/// The same with no more of the log than an error's type and place, for Events, which far more people read.
+pub(crate) fn describe_in_public(failure: &Failure) -> String {
+    let quotes_a_log = is_of_a_process(failure) || failure.reason == Trouble::CRASH_LOOP;
+    if !quotes_a_log {
+        return describe(failure);
+    }
+    let message = logs::find_error(&failure.message).as_ref().map(Error::public_headline).unwrap_or_default();
+    describe(&Failure { message, ..failure.clone() })
+}
+
+/// A process's failure in one line, such as `j-0, rank 1: KeyError: 'label' (train.py:9)`, if its error is known.
+pub fn summarize(failure: &Failure) -> Option<String> {
+    if !is_of_a_process(failure) || precedence(failure) == Precedence::OutOfMemory {
+        return None;
+    }
+    if let Some(error) = logs::find_error(&failure.message) {
+        let rank = error.rank.map(|rank| format!(", rank {rank}")).unwrap_or_default();
+        return Some(format!("{}{rank}: {}", failure.pod, error.headline()));
+    }
+    // A shell or a container runtime reports a signal as 128 plus its number.
+    let signal = logs::fatal_signal(failure.exit_code?.checked_sub(128)?)?;
+    Some(format!("{}: {signal}", failure.pod))
 }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use k8s_openapi::jiff::Timestamp;
-use trainyard_api::common::Scheduling;
+use trainyard_api::common::{Scheduling, Training};
 
 use crate::blueprint::{Blueprint, RuleTable};
 use crate::clock::Clock;
@@ -14,18 +14,42 @@ use crate::state::{Budget, JobState, Stage};
 /// How long after its grace period a pod may take to go before that is worth a mention.
 pub const TERMINATION_SLACK: Duration = Duration::from_secs(5);
 
+/// After running for this long, a replica is taken to be sound, and its next failure is a first one again.
+pub const STEADY_RUN: Duration = Duration::from_mins(10);
+/// After this many restarts in a row, a replica is in a crash loop.
+pub const LOOP_RESTARTS: u32 = 3;
+const RECOVERY_MARGIN: Duration = Duration::from_secs(10);
+
 pub struct Inputs<'a> {
     pub blueprint: &'a Blueprint,
     pub observed: &'a Observed<'a>,
+    /// The stored `status.training`.
+    pub training: &'a Training,
+    /// Whether the stored status has a start time.
+    pub had_started: bool,
     pub pods: PodIndex<'a>,
     pub rules: RuleTable<'a>,
     pub clock: Clock,
 }
 
 impl<'a> Inputs<'a> {
-    pub fn new(blueprint: &'a Blueprint, state: &JobState, observed: &'a Observed<'a>, now: Timestamp) -> Self {
+    pub fn new(
+        blueprint: &'a Blueprint,
+        state: &JobState,
+        training: &'a Training,
+        observed: &'a Observed<'a>,
+        now: Timestamp,
+    ) -> Self {
         let (pods, rules) = (PodIndex::build(blueprint, state, observed.owned), RuleTable::of(&blueprint.rules));
-        Self { blueprint, observed, pods, rules, clock: Clock::new(now) }
+        Self {
+            blueprint,
+            observed,
+            training,
+            had_started: state.start_time.is_some(),
+            pods,
+            rules,
+            clock: Clock::new(now),
+        }
     }
 
     /// The limit on a budget, if the job has used all of it.
@@ -56,6 +80,9 @@ impl<'a> Inputs<'a> {
         if pod.node_is_silent {
             return Some(Trouble::new("NodeNotReady", &format!("node {} is not responding", pod.node)));
         }
+        if pod.trouble.is_none() {
+            return self.recent_crash_loop(pod);
+        }
         match (pod.trouble.as_deref()?, self.observed.events.get(&pod.uid)) {
             // A volume that cannot be mounted, for one, shows only in an Event.
             (trouble, Some(event)) if trouble.reason == Trouble::CREATING => {
@@ -63,6 +90,14 @@ impl<'a> Inputs<'a> {
             }
             (trouble, _) => Some(trouble.clone()),
         }
+    }
+
+    /// A container in a crash loop runs between its crashes too. It has recovered once it has outlived its last run.
+    fn recent_crash_loop(&self, pod: &Pod) -> Option<Trouble> {
+        let crash =
+            pod.last_crash.as_deref().filter(|crash| pod.restarts >= LOOP_RESTARTS && crash.ran < STEADY_RUN)?;
+        let restarted = pod.running_since?;
+        (!self.clock.elapsed(restarted, crash.ran * 2 + RECOVERY_MARGIN)).then(|| Trouble::crash_loop(crash))
     }
 
     /// The job's PodGroup, unless it is being deleted.

@@ -1,11 +1,12 @@
 //! Trainyard's decisions. Nothing here does I/O or reads a clock, and only [`kinds`] knows a kind by name.
 //!
-//! [`plan`] takes one job through four steps. Each uses the results of those before it, and none calls a later one.
+//! [`plan`] takes one job through five steps. Each uses the results of those before it, and none calls a later one.
 //!
 //! | Step | From | To |
 //! |---|---|---|
 //! | `assess` | the pods and the job's state | faults and successes that the state does not have yet |
 //! | `decide` | those, and the job's rules | transitions, which are the only way in which the state changes |
+//! | `supervise` | the new state, and what has been read of the logs | `status.training`, and the logs to read next |
 //! | `converge` | the new state | the writes that bring the cluster in line with it, and the waits that hold any back |
 //! | `report` | transitions and waits | the next status, events and metrics |
 //!
@@ -21,6 +22,7 @@ pub mod event;
 pub mod failure;
 mod inputs;
 pub mod kinds;
+pub mod logs;
 pub mod observed;
 mod plan;
 mod pod_index;
@@ -28,12 +30,13 @@ pub mod render;
 mod report;
 pub mod resource;
 mod state;
+mod supervise;
 pub mod text;
 mod wait;
 mod work;
 
 use k8s_openapi::jiff::Timestamp;
-use trainyard_api::common::{JobStatus, Problem};
+use trainyard_api::common::{JobStatus, Problem, Training};
 
 use self::blueprint::{Blueprint, JobMeta};
 use self::inputs::Inputs;
@@ -42,15 +45,23 @@ pub use self::plan::{Plan, PodCounts};
 use self::resource::Resource;
 pub use self::state::phase_of;
 use self::state::{JobState, Transition};
+pub use self::supervise::{Evidence, KeptLog, LogWork};
 pub use self::work::{NewReplica, Removal, RemovalMode, Work};
 
-/// Decides what to record and what to do about one job.
-pub fn plan(blueprint: &Blueprint, stored: &JobStatus, observed: &Observed<'_>, now: Timestamp) -> Plan {
+/// Decides what to record and what to do about one job. `training` is the stored one too.
+pub fn plan(
+    blueprint: &Blueprint,
+    stored: &JobStatus,
+    training: &Training,
+    observed: &Observed<'_>,
+    now: Timestamp,
+) -> Plan {
     let before = JobState::from_status(stored, now);
-    let inputs = Inputs::new(blueprint, &before, observed, now);
+    let inputs = Inputs::new(blueprint, &before, training, observed, now);
     let decide::Decisions { state, transitions, rests_on_absence } = decide::decide(&inputs, before);
-    let (work, waits) = converge::converge(&inputs, &state);
-    let report = report::report(&inputs, stored, &state, &transitions, &waits);
+    let (training, logs) = supervise::supervise(&inputs, &state, &transitions);
+    let (work, waits) = converge::converge(&inputs, &state, &training);
+    let report = report::report(&inputs, stored, &state, &training, &transitions, &waits);
     Plan {
         store_first: transitions.iter().any(Transition::is_decision) || report.status.phase != stored.phase,
         starts_new_job: starts_new_job(&inputs, stored, &work),
@@ -63,7 +74,9 @@ pub fn plan(blueprint: &Blueprint, stored: &JobStatus, observed: &Observed<'_>, 
         events: report.events,
         milestones: report.milestones,
         warnings: report.warnings,
+        training,
         work,
+        logs,
     }
 }
 

@@ -3,9 +3,10 @@
 use std::collections::BTreeSet;
 
 use k8s_openapi::jiff::Timestamp;
-use trainyard_api::common::JobStatus;
+use trainyard_api::common::{JobStatus, Training};
 
 use crate::event::{Event, Milestone};
+use crate::supervise::LogWork;
 use crate::work::Work;
 
 /// What to record and do about one job.
@@ -13,6 +14,8 @@ use crate::work::Work;
 pub struct Plan {
     /// The next status.
     pub status: JobStatus,
+    /// The next `training` in that status.
+    pub training: Training,
     /// Whether the status holds a new decision, and so must be stored before any of the work. If not, it only has newer
     /// counts and messages, which a later plan can work out again.
     pub store_first: bool,
@@ -27,6 +30,8 @@ pub struct Plan {
     pub rests_on_expiry: Option<Timestamp>,
     /// The writes that bring the cluster in line with the status.
     pub work: Work,
+    /// The logs to read, and what to keep of them.
+    pub logs: LogWork,
     /// Events to publish once the status is stored.
     pub events: Vec<Event>,
     /// What metrics count once the status is stored.

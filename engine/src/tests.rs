@@ -66,9 +66,11 @@ impl Job {
             nodes,
             refusals,
             announced: &BTreeSet::new(),
+            logs: &crate::logs::Logs::default(),
             entropy: [0; 32],
         };
-        let plan = plan(&self.blueprint, &self.status, &observed, self.now);
+        let plan =
+            plan(&self.blueprint, &self.status, &trainyard_api::common::Training::default(), &observed, self.now);
         self.status = plan.status.clone();
         plan
     }
@@ -144,7 +146,8 @@ fn the_largest_job_creates_500_pods_a_pass_and_keeps_its_status_under_64_kib() {
 fn a_thousand_pods_with_one_cause_make_one_line() {
     let mut job = Job::of(1000);
     for index in 0..1000 {
-        let trouble = Trouble { reason: "ErrImagePull".to_owned(), message: format!("try {index} failed") };
+        let trouble =
+            Trouble { public_message: None, reason: "ErrImagePull".to_owned(), message: format!("try {index} failed") };
         job.owned
             .pods
             .insert(format!("j-{index}"), Box::new(Pod { trouble: Some(Box::new(trouble)), ..Pod::default() }));

@@ -25,7 +25,7 @@ pub(crate) fn tail(log: &str) -> String {
 
 /// A text of several lines as its first and last, which for a traceback are the context and the error.
 pub(crate) fn gist(text: &str) -> String {
-    let mut lines = text.lines().map(str::trim).filter(|line| !line.is_empty());
+    let mut lines = text.lines().map(str::trim).filter(|line| crate::logs::says_something(line));
     match (lines.next(), lines.next_back()) {
         (Some(first), Some(last)) => format!("{first} ... {last}"),
         (first, _) => first.unwrap_or_default().to_owned(),

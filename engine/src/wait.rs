@@ -7,13 +7,14 @@ use std::fmt;
 use std::time::Duration;
 
 use k8s_openapi::jiff::Timestamp;
-use trainyard_api::common::{Problem, Scheduling};
+use trainyard_api::common::{Problem, Scheduling, Training};
 
 use crate::blueprint::StartAfter;
-use crate::inputs::Inputs;
+use crate::inputs::{Inputs, LOOP_RESTARTS};
 use crate::observed::{Pod, Trouble};
 use crate::pod_index::RolePods;
 use crate::state::JobState;
+use crate::supervise::silence;
 
 /// One thing that holds a job up.
 #[derive(Clone, Debug)]
@@ -34,6 +35,12 @@ pub enum Wait<'a> {
     Unplaced(Scheduling),
     /// Pods cannot start, or do not run as they should.
     Troubled(PodNames<'a>, Trouble),
+    /// No pod has written anything that counts since this time. `is_bounded` tells whether that will end the attempt.
+    Silent { since: Timestamp, is_bounded: bool },
+    /// The job keeps failing, and no limit will end that. This setting would.
+    Unbounded(&'static str),
+    /// The job asks for supervision, and its logs are not read for this reason.
+    Unsupervised(&'static str),
     /// Earlier pods must go before new ones are created.
     Terminating(PodNames<'a>),
     /// The job has failed this many times in a row, and its next pods are delayed.
@@ -65,13 +72,26 @@ impl Wait<'_> {
             Self::Obstacle(_) => 3,
             Self::GroupCreation | Self::Queued(_) | Self::Unplaced(_) => 4,
             Self::Troubled(_, trouble) if !trouble.is_routine() => 5,
-            Self::Troubled(..) => 6,
-            Self::Terminating(_) => 7,
-            Self::RetryDelay { .. } => 8,
-            Self::Dependency { .. } => 9,
-            Self::Timer { .. } => 10,
-            Self::NoReplicas => 11,
-            Self::IgnoredFields(..) => 12,
+            Self::Silent { .. } => 6,
+            Self::Troubled(..) => 7,
+            Self::Terminating(_) => 8,
+            Self::RetryDelay { .. } => 9,
+            Self::Unbounded(_) => 10,
+            Self::Dependency { .. } => 11,
+            Self::Timer { .. } => 12,
+            Self::NoReplicas => 13,
+            Self::Unsupervised(_) => 14,
+            Self::IgnoredFields(..) => 15,
+        }
+    }
+
+    /// Its text for an Event, which quotes no log.
+    pub fn in_public(&self) -> String {
+        match self {
+            Self::Troubled(pods, Trouble { reason, public_message: Some(message), .. }) => {
+                Self::Troubled(*pods, Trouble::new(reason, message)).to_string()
+            }
+            other => other.to_string(),
         }
     }
 
@@ -203,6 +223,38 @@ pub fn for_others<'a>(inputs: &'a Inputs<'a>, state: &JobState) -> Vec<Wait<'a>>
     waits
 }
 
+/// What keeps a job whose pods run from training, or hides whether it does.
+pub fn for_training<'a>(inputs: &'a Inputs<'a>, state: &JobState, training: &Training) -> Vec<Wait<'a>> {
+    let (policy, mut waits) = (&inputs.blueprint.policy, Vec::new());
+    if let Some(since) = &training.silent_since {
+        waits.push(Wait::Silent { since: since.0, is_bounded: silence::hang_rule(inputs).is_some() });
+    }
+    if policy.deadline.is_none() {
+        waits.extend(missing_limit(inputs, state, training).map(Wait::Unbounded));
+    }
+    if policy.logs.are_asked_for && !policy.logs.are_read {
+        waits.push(Wait::Unsupervised("the operator runs with --read-logs=false"));
+    } else if policy.logs.are_asked_for && inputs.observed.logs.is_forbidden {
+        waits.push(Wait::Unsupervised("the operator lacks the right to get pods/log"));
+    }
+    waits
+}
+
+/// The setting that would bound a loop of failures, if the job is in one.
+fn missing_limit(inputs: &Inputs<'_>, state: &JobState, training: &Training) -> Option<&'static str> {
+    let has_limit = inputs.blueprint.policy.backoff_limit.is_some();
+    let mut looping = inputs.blueprint.roles.iter().filter(|role| training.crash_looping.contains_key(&role.name));
+    let keeps_retrying = state.retry.as_ref().is_some_and(|retry| retry.streak >= LOOP_RESTARTS);
+    if looping.any(|role| !role.charges_container_restarts) {
+        Some("runPolicy.recovery or runPolicy.activeDeadlineSeconds")
+    } else if !has_limit && (!training.crash_looping.is_empty() || (keeps_retrying && is_retry_delayed(inputs, state)))
+    {
+        Some("runPolicy.backoffLimit")
+    } else {
+        None
+    }
+}
+
 fn ignored_fields(pod: &Pod) -> Option<Trouble> {
     let fields = pod.ignored_fields.as_ref()?;
     Some(Trouble::new("UnknownField", &format!("Kubernetes does not know {fields}, so the pod runs without it")))
@@ -253,6 +305,12 @@ impl fmt::Display for Wait<'_> {
             Self::Stuck(pods, trouble) | Self::Troubled(pods, trouble) | Self::IgnoredFields(pods, trouble) => {
                 write!(out, "{pods}: {}{}", trouble.reason, detail(&trouble.message))
             }
+            Self::Silent { since, is_bounded: true } => write!(out, "silent since {since:.0}"),
+            Self::Silent { since, is_bounded: false } => {
+                write!(out, "silent since {since:.0} (to end a hang, set runPolicy.supervision.hangTimeout)")
+            }
+            Self::Unbounded(setting) => write!(out, "it restarts without limit (to bound that, set {setting})"),
+            Self::Unsupervised(why) => write!(out, "supervision is off, because {why}"),
             Self::Terminating(pods) => write!(out, "waiting for {pods} to terminate"),
             Self::RetryDelay { streak, until } => write!(out, "retry {streak} is delayed until {until:.0}"),
             Self::Dependency { role, on, ready, needed } => {

@@ -10,13 +10,14 @@ mod namespace;
 mod object;
 mod operator;
 mod resources;
+mod tls;
 mod trainyard;
 mod wait;
 mod webhook;
 
 pub use admission::Ban;
 pub use cluster::{Cluster, namespace, node_tier_runs, prerequisite};
-pub use kubelet::{Exit, Kubelet};
+pub use kubelet::{Exit, Kubelet, LogServer};
 pub use manifest::{Job, loose_crd, yaml};
 pub use namespace::Namespace;
 pub use object::{Json, Object};

@@ -1,7 +1,6 @@
 //! An admission webhook that a test controls.
 
 use std::fs;
-use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
@@ -10,22 +9,13 @@ use anyhow::{Result, ensure};
 use http::{Request, Response};
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
-use hyper::server::conn::http1;
-use hyper::service::service_fn;
-use hyper_util::rt::TokioIo;
 use k8s_openapi::ByteString;
 use serde_json::{Value, json};
-use tokio::net::TcpListener;
 use tokio::sync::watch;
 use tokio::task::JoinHandle;
-use tokio_rustls::TlsAcceptor;
-use tokio_rustls::rustls::ServerConfig;
-use tokio_rustls::rustls::crypto::ring;
-use tokio_rustls::rustls::pki_types::pem::PemObject;
-use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
 
-use super::{Json, Namespace, Object, OrFail, eventually};
-use crate::sandbox::{Port, runtime};
+use super::{Json, Namespace, Object, OrFail, eventually, tls};
+use crate::sandbox::Port;
 
 /// The name of the ConfigMap whose dry run shows that the API server calls the webhook.
 const PROBE: &str = "webhook-probe";
@@ -60,7 +50,8 @@ impl Webhook {
     #[track_caller]
     pub fn install(ns: &Namespace, resources: &[&str]) -> Self {
         let (port, state, dir) = (Port::reserve().or_fail(), Arc::<State>::default(), ns.cluster().dir());
-        let server = start(dir, &port, state.clone()).or_fail();
+        let served = state.clone();
+        let server = tls::serve(dir, &port, move |request| review(served.clone(), request)).or_fail();
         let authority = ByteString(fs::read(dir.join("ca.crt")).map_err(Into::into).or_fail());
         let rule = |resources: &[&str]| json!({"apiGroups": ["*"], "apiVersions": ["*"], "operations": ["CREATE", "UPDATE"], "resources": resources});
         let hook = |name: &str, resources: &[&str], labels: Value| {
@@ -126,30 +117,7 @@ impl Drop for Webhook {
     }
 }
 
-/// Serves with the API server's own certificate, which is valid for the loopback address.
-fn start(dir: &Path, port: &Port, state: Arc<State>) -> Result<JoinHandle<()>> {
-    let certificate = CertificateDer::from_pem_file(dir.join("tls.crt"))?;
-    let key = PrivateKeyDer::from_pem_file(dir.join("tls.key"))?;
-    #[allow(deprecated, reason = "ring has no post-quantum algorithms, which a test on loopback does not need")]
-    let config = ServerConfig::builder_with_provider(Arc::new(ring::default_provider()));
-    let config =
-        config.with_safe_default_protocol_versions()?.with_no_client_auth().with_single_cert(vec![certificate], key)?;
-    let tls = TlsAcceptor::from(Arc::new(config));
-    let listener = runtime().block_on(TcpListener::bind(port.to_string()))?;
-    Ok(runtime().spawn(async move {
-        while let Ok((stream, _)) = listener.accept().await {
-            let (handshake, state) = (tls.accept(stream), state.clone());
-            tokio::spawn(async move {
-                let service = service_fn(|request| review(&state, request));
-                // A connection that was kept open would still answer for a later webhook on the same port.
-                let stream = TokioIo::new(handshake.await?);
-                anyhow::Ok(http1::Builder::new().keep_alive(false).serve_connection(stream, service).await?)
-            });
-        }
-    }))
-}
-
-async fn review(state: &State, request: Request<Incoming>) -> Result<Response<String>> {
+async fn review(state: Arc<State>, request: Request<Incoming>) -> Result<Response<String>> {
     let is_probe = request.uri().path().ends_with(PROBE);
     let review: Value = serde_json::from_slice(&request.into_body().collect().await?.to_bytes())?;
     let mut response = json!({"uid": review.at("/request/uid"), "allowed": !is_probe});

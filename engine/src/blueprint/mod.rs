@@ -18,6 +18,7 @@ use serde_json::Value;
 use trainyard_api::common::{JobStatus, Problem};
 pub use wiring::{Addition, Containers, Wiring};
 
+use crate::logs::Pattern;
 use crate::resource::Resource;
 
 /// Labels or annotations.
@@ -137,6 +138,25 @@ pub struct Policy {
     pub fenced: bool,
     /// What a hold and a resume do to the replicas that have ended.
     pub on_resume: OnResume,
+    /// Whether it has recovery settings, and so asks to be restarted where it would otherwise fail.
+    pub recovers: bool,
+    /// What its logs are read for.
+    pub logs: LogPolicy,
+}
+
+/// What a job's logs are read for, beside the cause of a failure and its rule for a hang.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct LogPolicy {
+    /// Whether the operator reads logs at all.
+    pub are_read: bool,
+    /// Whether the job itself asks for something that needs them.
+    pub are_asked_for: bool,
+    /// How long a silence must last to be worth a warning.
+    pub silence_warning: Option<Duration>,
+    /// The operator's default time-out for a hang, if the job has no settings of its own.
+    pub default_hang_timeout: Option<Duration>,
+    /// What finds the job's steps in a log.
+    pub progress_pattern: Option<Pattern>,
 }
 
 /// What the attempt after a hold does with the replicas that had ended.

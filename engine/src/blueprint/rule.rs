@@ -59,6 +59,7 @@ impl Rule {
             Trigger::Succeeded(_) => "the replicas that a policy watches have succeeded".to_owned(),
             Trigger::AllEnded { .. } => "all replicas ended, and too few succeeded".to_owned(),
             Trigger::GangBroke => "part of the gang was lost and cannot be placed again".to_owned(),
+            Trigger::Silent { .. } => format!("it showed no sign of progress for {wait}"),
             Trigger::Requested(action) => format!("{action} was requested"),
         }
     }
@@ -114,6 +115,11 @@ pub enum Trigger {
     },
     /// Some of the gang runs and the rest cannot be placed.
     GangBroke,
+    /// Every pod runs, and none writes to its log, or no new step. It holds from the last line that counts.
+    Silent {
+        /// Whether it holds only for a job that has written something in this attempt.
+        once_it_has_written: bool,
+    },
     /// Someone asked for the action of this name.
     Requested(&'static str),
 }
@@ -124,7 +130,12 @@ impl Trigger {
         match self {
             Self::Failed(_) | Self::Crashed(_) | Self::Restarted(_) | Self::NotStarted | Self::AllEnded { .. } => true,
             Self::Lost(loss) => *loss != Loss::DeletedUnstarted,
-            Self::Exited | Self::Pending | Self::Succeeded(_) | Self::GangBroke | Self::Requested(_) => false,
+            Self::Exited
+            | Self::Pending
+            | Self::Succeeded(_)
+            | Self::GangBroke
+            | Self::Silent { .. }
+            | Self::Requested(_) => false,
         }
     }
 }

@@ -5,6 +5,8 @@ mod refusals;
 mod removals;
 mod replicas;
 
+use trainyard_api::common::Training;
+
 use crate::inputs::Inputs;
 use crate::state::JobState;
 use crate::wait::{self, Wait};
@@ -14,7 +16,7 @@ use crate::work::Work;
 const MOST_PER_PASS: usize = 500;
 
 /// Gives the waits with the most telling first.
-pub fn converge<'a>(inputs: &'a Inputs<'a>, state: &JobState) -> (Work, Vec<Wait<'a>>) {
+pub fn converge<'a>(inputs: &'a Inputs<'a>, state: &JobState, training: &Training) -> (Work, Vec<Wait<'a>>) {
     let (mut work, mut waits) = (Work::default(), Vec::new());
     if has_outlived_its_ttl(inputs, state) {
         work.delete_job = true;
@@ -28,6 +30,7 @@ pub fn converge<'a>(inputs: &'a Inputs<'a>, state: &JobState) -> (Work, Vec<Wait
     waits.extend(wait::for_stuck_pods(inputs));
     if state.is_active() {
         waits.extend(wait::for_others(inputs, state));
+        waits.extend(wait::for_training(inputs, state, training));
     }
     // A bad setting holds back no pod, and a held job wants none, but the user must still hear of either.
     if !state.is_finished() && !waits.iter().any(|wait| matches!(wait, Wait::InvalidEdit(_))) {

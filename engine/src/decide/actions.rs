@@ -11,12 +11,11 @@ use super::decider::Decider;
 use crate::assess::{Fault, FaultKind};
 use crate::blueprint::{Action, Charge, OnResume, Rule, Scope};
 use crate::clock::{after, between};
+use crate::inputs::STEADY_RUN;
 use crate::pod_index::Replica;
 use crate::state::{Budget, Explanation, Hold, Lifecycle, Transition, Verdict};
 
 const LONGEST_DELAY: Duration = Duration::from_mins(5);
-/// After running for this long, a job's next retry is a first one again.
-const STEADY_RUN: Duration = Duration::from_mins(10);
 
 impl<'a> Decider<'a> {
     /// Takes a rule's action. `replica` is the one that set it off, and `fault` is given if that has just happened.

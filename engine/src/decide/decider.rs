@@ -29,6 +29,11 @@ impl<'a> Decider<'a> {
         self.transitions.push(transition);
     }
 
+    /// Whether this plan has recorded an incident.
+    pub fn has_new_incident(&self) -> bool {
+        self.transitions.iter().any(Transition::begins_an_incident)
+    }
+
     /// Notes that a decision takes a pod's absence as fact, so that a live read confirms it first.
     pub fn rely_on_absence(&mut self) {
         self.rests_on_absence = true;

@@ -10,6 +10,7 @@ use crate::assess::{self, Fault, FaultKind};
 use crate::blueprint::{Action, Loss, OnResume, Rule, Trigger};
 use crate::failure::{self, Order, Precedence};
 use crate::state::{Budget, Transition, Verdict};
+use crate::supervise::inquiry;
 
 impl<'a> Decider<'a> {
     /// Enters a fault as a new incident or as part of the latest one, and tells whether it is a new one.
@@ -110,6 +111,14 @@ impl<'a> Decider<'a> {
     pub(super) fn revise_root_cause(&mut self) {
         if let Some(earlier) = assess::earlier_root_cause(self.inputs, self.state()) {
             self.blame(earlier);
+        }
+    }
+
+    /// This comes after every other decision of a plan, so that none of those depends on what a log says.
+    pub(super) fn consult_logs(&mut self) {
+        let inquiry = inquiry::open(self.inputs, self.state(), self.has_new_incident());
+        if let Some(cause) = inquiry.and_then(|inquiry| inquiry.better_cause(self.ended_on_a_fatal_code())) {
+            self.blame(cause);
         }
     }
 

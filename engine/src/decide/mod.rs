@@ -35,6 +35,7 @@ pub fn decide<'a>(inputs: &'a Inputs<'a>, state: JobState) -> Decisions<'a> {
     } else {
         decider.advance();
     }
+    decider.consult_logs();
     let (state, transitions, rests_on_absence) = decider.finish();
     Decisions { state, transitions, rests_on_absence }
 }

@@ -12,6 +12,7 @@ use crate::failure::{self, Order, Precedence};
 use crate::observed::ReplicaState;
 use crate::pod_index::{Replica, ReplicaPod, RolePods};
 use crate::state::Transition;
+use crate::supervise::silence;
 
 /// Something that happened at a known time.
 enum Occurrence<'f, 'a> {
@@ -187,6 +188,7 @@ impl<'a> Decider<'a> {
                     let has_survivors = || self.unfinished(rule).any(|(_, it)| it.pod.state() == ReplicaState::Running);
                     self.fire_once_held(rule, self.inputs.gang_is_broken(self.state()) && has_survivors(), None);
                 }
+                Trigger::Silent { .. } => self.test_silence(rule),
                 // Such a rule fires as an occurrence. Here its delay only ends if it has ceased to hold.
                 Trigger::Succeeded(_) if !self.has_succeeded(rule) => self.fire_once_held(rule, false, None),
                 Trigger::Succeeded(_)
@@ -210,6 +212,19 @@ impl<'a> Decider<'a> {
             && self.inputs.clock.expired(oldest.pod.created, rule.after.unwrap_or_default())
         {
             self.act(rule, Some(Replica { role, index: oldest.index }), None);
+        }
+    }
+
+    fn test_silence(&mut self, rule: &'a Rule) {
+        let (inputs, clock) = (self.inputs, &self.inputs.clock);
+        let since = silence::hung_since(inputs, self.state(), rule);
+        if since.is_some_and(|since| clock.expired(since, rule.after.unwrap_or_default())) {
+            // A restart opens its own incident.
+            if rule.action == Action::Fail {
+                let hang = failure::of_job(&rule.reason, &rule.grounds(), self.state().attempt.number, clock.now);
+                self.take(Transition::IncidentBegan(hang));
+            }
+            self.act(rule, None, None);
         }
     }
 

@@ -9,6 +9,7 @@ pub mod kubeflow;
 mod registry;
 pub mod run_policy;
 mod settings;
+pub mod supervision;
 mod volcano;
 mod yaml;
 

@@ -7,13 +7,13 @@ use k8s_openapi::jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::Value;
 use serde_json::value::RawValue;
-use trainyard_api::common::{JobStatus, Problem};
+use trainyard_api::common::{JobStatus, Problem, Training};
 use trainyard_api::kubeflow::{
     JAXJobSpec, KubeflowSpec, MPIJobSpec, PaddleJobSpec, PyTorchJobSpec, TFJobSpec, XGBoostJobSpec,
 };
 
 use super::behaviour::{Behaviour, Input, Report};
-use super::{dask, kubeflow, volcano};
+use super::{dask, kubeflow, supervision, volcano};
 use crate::blueprint::{Blueprint, JobMeta, Labels};
 use crate::observed::Observed;
 use crate::observed::metadata::Metadata;
@@ -193,6 +193,7 @@ impl Kind {
     pub fn blueprint(&self, input: &Input<'_>) -> Result<Blueprint, Problem> {
         let mut blueprint = (self.behaviour.blueprint)(self.resource, input)?;
         blueprint.policy.grace_after_end = input.settings.injected_container_grace;
+        supervision::add_supervision(&mut blueprint, input);
         Ok(blueprint)
     }
 
@@ -203,15 +204,19 @@ impl Kind {
         observed: &Observed<'_>,
         now: Timestamp,
     ) -> serde_json::Result<Option<Planned>> {
-        let stored = self.read_status(input.status)?;
+        let (stored, training) = (self.read_status(input.status)?, Training::from_status(input.status)?);
         let (plan, blueprint) = match self.blueprint(input) {
             Ok(blueprint) if blueprint.policy.managed_elsewhere => return Ok(None),
-            Ok(blueprint) => (crate::plan(&blueprint, &stored, observed, now), Some(blueprint)),
-            Err(problem) => (crate::plan_undecodable(self.resource, input.job, &problem, &stored, observed, now), None),
+            Ok(blueprint) => (crate::plan(&blueprint, &stored, &training, observed, now), Some(blueprint)),
+            Err(problem) => {
+                let plan = crate::plan_undecodable(self.resource, input.job, &problem, &stored, observed, now);
+                (Plan { training, ..plan }, None)
+            }
         };
         let (status, pod_counts) = (&plan.status, &plan.pod_counts);
         let report = Report { status, stored: input.status, blueprint: blueprint.as_ref(), pod_counts, now };
-        let status = (self.behaviour.status.write)(&report)?;
+        let mut status = (self.behaviour.status.write)(&report)?;
+        plan.training.write_to(&mut status)?;
         Ok(Some(Planned { plan, blueprint, status }))
     }
 }

@@ -56,6 +56,7 @@ impl<'a> Run<'a> {
             ttl: seconds(self.spec.ttl_seconds_after_finished.map(i64::from)),
             lost_node_timeout: recovery.and_then(|recovery| duration(recovery.lost_node_timeout.as_ref())),
             fenced: self.scope() == Scope::Job,
+            recovers: self.recovers(),
             ..Policy::default()
         }
     }

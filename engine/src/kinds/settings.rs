@@ -5,12 +5,12 @@ use std::time::Duration;
 
 use serde::Deserialize;
 use serde_json::Value;
-use trainyard_api::common::Recovery;
+use trainyard_api::common::{Recovery, Supervision};
 
 use crate::resource::{PRIORITY_CLASS, Resource};
 use crate::text::capped_field;
 
-/// The operator's flags that shape pods.
+/// The operator's flags that affect jobs.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Settings {
     /// The gang scheduler: `volcano` in any case, or the name of a scheduler-plugins scheduler.
@@ -31,6 +31,12 @@ pub struct Settings {
     pub allow_dask_external_services: bool,
     /// How long after a job's end a container that a webhook injected may work on.
     pub injected_container_grace: Duration,
+    /// Whether the logs of pods are read.
+    pub read_logs: bool,
+    /// How long a job may be silent before it gets a warning.
+    pub silence_warning: Option<Duration>,
+    /// Supervision for jobs that set none.
+    pub default_supervision: Option<Supervision>,
 }
 
 impl Default for Settings {
@@ -45,6 +51,9 @@ impl Default for Settings {
             kubectl_delivery_image: "ghcr.io/kubeflow/training-v1/kubectl-delivery:latest".to_owned(),
             allow_dask_external_services: false,
             injected_container_grace: Duration::from_mins(2),
+            read_logs: true,
+            silence_warning: Some(Duration::from_mins(15)),
+            default_supervision: None,
         }
     }
 }

@@ -15,6 +15,7 @@ pub use self::objects::{EventNote, Object, Owned, Request, node_is_reachable};
 pub(crate) use self::pod::ReplicaState;
 pub use self::pod::{Deletion, Disruption, End, Exit, Pod, PodPhase, PodSet, Stamps, Trouble};
 pub use self::refusal::{Refusal, RefusalCause, Refusals, Target, Write};
+use crate::logs::Logs;
 
 /// One job's part of the cluster.
 #[derive(Clone, Copy, Debug)]
@@ -32,6 +33,8 @@ pub struct Observed<'a> {
     pub refusals: &'a Refusals,
     /// The [warnings](crate::Plan::warnings) that its stored status shows, which need no second event.
     pub announced: &'a BTreeSet<String>,
+    /// What has been read of its pods' logs.
+    pub logs: &'a Logs,
     /// Random bytes, for keys.
     pub entropy: [u8; 32],
 }

@@ -5,6 +5,7 @@ use std::time::Duration;
 use k8s_openapi::jiff::Timestamp;
 
 use crate::clock::between;
+use crate::logs;
 use crate::text::capped;
 
 /// The exit code of a process that SIGTERM ended.
@@ -34,6 +35,8 @@ pub struct Pod {
     pub started: bool,
     /// When the first of them began, as far as the kubelet still tells.
     pub started_at: Option<Timestamp>,
+    /// When the latest of those that run now began.
+    pub running_since: Option<Timestamp>,
     /// How often the kubelet has restarted its template's containers, native sidecars aside.
     pub restarts: u32,
     /// The latest failure that the kubelet answers with a restart.
@@ -126,6 +129,10 @@ impl End {
 pub struct Exit {
     /// The exit code. A pod that its kubelet failed may have none.
     pub code: Option<i32>,
+    /// The name of the container. It is empty if the exit is the whole pod's.
+    pub container: String,
+    /// Whether the kubelet has started that container again since.
+    pub was_restarted: bool,
     /// Whether it was an init container's.
     pub in_init: bool,
     /// The kubelet's reason, such as `OOMKilled`.
@@ -165,6 +172,8 @@ pub struct Trouble {
     pub reason: String,
     /// The cause, for a person to read.
     pub message: String,
+    /// The same for an Event, if the message quotes a log. Far more people can read Events than logs.
+    pub public_message: Option<String>,
 }
 
 impl Trouble {
@@ -174,7 +183,25 @@ impl Trouble {
     pub const CRASH_LOOP: &str = "CrashLoopBackOff";
 
     pub(crate) fn new(reason: &str, message: &str) -> Self {
-        Self { reason: capped(reason), message: capped(message) }
+        Self { reason: capped(reason), message: capped(message), public_message: None }
+    }
+
+    /// A trouble whose message tells of an exit. `sentence` puts the description of that exit into the message.
+    pub(super) fn after_exit(reason: &str, exit: &Exit, sentence: impl Fn(&str) -> String) -> Self {
+        let ending = format!("{} (exit code {})", exit.reason, exit.code.unwrap_or_default());
+        let quoting =
+            |quote: Option<String>| sentence(&quote.map_or(ending.clone(), |quote| format!("{ending}: {quote}")));
+        let public = quoting(logs::find_error(&exit.message).map(|error| error.public_headline()));
+        Self { public_message: Some(capped(&public)), ..Self::new(reason, &quoting(logs::last_word(&exit.message))) }
+    }
+
+    pub(crate) fn crash_loop(crash: &Exit) -> Self {
+        Self::after_exit(Self::CRASH_LOOP, crash, str::to_owned)
+    }
+
+    /// Whether the kubelet keeps trying to run a container that crashes, or whose command cannot be started.
+    pub fn is_crash_loop(&self) -> bool {
+        self.reason == Self::CRASH_LOOP || self.reason == "RunContainerError"
     }
 
     /// Whether it only says how far a healthy start has got.
@@ -240,6 +267,11 @@ impl Pod {
     /// How long it had run when it ended at `at`. Both times are from its node's clock.
     pub(crate) fn ran_until(&self, at: Option<Timestamp>) -> Duration {
         self.started_at.zip(at).map_or(Duration::ZERO, |(start, end)| between(start, end))
+    }
+
+    /// When its work last began, as far as that is known.
+    pub(crate) fn last_start(&self) -> Timestamp {
+        self.running_since.map_or(self.created, |since| since.max(self.created))
     }
 
     pub(crate) fn state(&self) -> ReplicaState<'_> {

@@ -58,6 +58,7 @@ impl From<&ApiPod<'_>> for Pod {
             ready: view.is_ready(),
             started: view.has_started(),
             started_at: view.started_at().map(|time| time.0),
+            running_since: view.running_since().map(|time| time.0),
             restarts: view.own_containers().map(|(it, _)| it.restart_count).fold(0, u32::saturating_add),
             last_crash: view.last_crash().map(Box::new),
             ended_undisturbed: end.is_some() && !disturbed && !cut_short,
@@ -140,6 +141,11 @@ impl<'a> PodView<'a> {
         runs.filter_map(|run| run.started_at.as_ref()).filter(|time| time.0.as_second() > 0).min()
     }
 
+    fn running_since(self) -> Option<&'a Time> {
+        let own = self.status.containers.iter().filter(|container| self.is_own(container));
+        own.filter_map(|container| container.state.running.as_ref()?.started_at.as_ref()).max()
+    }
+
     /// How a regular container ended, if the kubelet will not start it again.
     fn for_good(self, container: &'a Container) -> Option<&'a StateDetail> {
         container.state.terminated.as_ref().filter(|exit| match self.spec.restart_policy.as_str() {
@@ -181,7 +187,8 @@ impl<'a> PodView<'a> {
         let candidates = self
             .all_containers()
             .filter(|(it, init)| if *init { !started && !self.is_sidecar(it) } else { self.is_own(it) });
-        let failures = candidates.filter_map(|(it, init)| Some((it, failure(it.state.terminated.as_ref()?, init)?)));
+        let failures =
+            candidates.filter_map(|(it, init)| Some((it, failure(it, it.state.terminated.as_ref()?, init)?)));
         let order = |(it, exit): &(&Container, Exit)| (exit.reason == NEVER_SEEN, main != Some(&it.name), exit.at);
         failures.min_by_key(order).map(|(_, exit)| exit)
     }
@@ -190,7 +197,8 @@ impl<'a> PodView<'a> {
         let crashes = self.own_containers().filter_map(|(container, init)| {
             let awaits_restart = !init && self.for_good(container).is_none();
             let exit = if awaits_restart { container.state.terminated.as_ref() } else { None };
-            failure(exit.or(container.last_state.terminated.as_ref())?, init).filter(|exit| exit.reason != NEVER_SEEN)
+            failure(container, exit.or(container.last_state.terminated.as_ref())?, init)
+                .filter(|exit| exit.reason != NEVER_SEEN)
         });
         crashes.max_by_key(|exit| exit.at)
     }
@@ -243,7 +251,7 @@ impl<'a> PodView<'a> {
         if let Some(crash) = self.last_crash()
             && looping
         {
-            return Some(Trouble::new(Trouble::CRASH_LOOP, &describe_exit(&crash)));
+            return Some(Trouble::crash_loop(&crash));
         }
         if let Some(wait) = stuck {
             return Some(Trouble::new(&wait.reason, &wait.message));
@@ -280,8 +288,8 @@ impl<'a> PodView<'a> {
         if let Some(exit) = self.first_failure()
             && self.spec.restart_policy == "Never"
         {
-            let message = format!("its other containers still run after {}; {remedy}", describe_exit(&exit));
-            return Some(Trouble::new("ContainerFailed", &message));
+            let sentence = |exit: &str| format!("its other containers still run after {exit}; {remedy}");
+            return Some(Trouble::after_exit("ContainerFailed", &exit, sentence));
         }
         let main = self.own?.split(',').next()?;
         own().find(|container| container.name == main).and_then(|container| self.for_good(container))?;
@@ -292,16 +300,18 @@ impl<'a> PodView<'a> {
     fn crashed_sidecar(self) -> Option<Trouble> {
         let mut sidecars = self.status.init_containers.iter().filter(|container| self.is_sidecar(container));
         sidecars.find_map(|sidecar| {
-            let exit = failure(sidecar.last_state.terminated.as_ref()?, true)?;
-            let message = format!("sidecar {} was restarted after {}", sidecar.name, describe_exit(&exit));
-            Some(Trouble::new("SidecarCrashed", &message))
+            let exit = failure(sidecar, sidecar.last_state.terminated.as_ref()?, true)?;
+            let sentence = |exit: &str| format!("sidecar {} was restarted after {exit}", sidecar.name);
+            Some(Trouble::after_exit("SidecarCrashed", &exit, sentence))
         })
     }
 }
 
-fn failure(exit: &StateDetail, in_init: bool) -> Option<Exit> {
+fn failure(container: &Container, exit: &StateDetail, in_init: bool) -> Option<Exit> {
     (exit.exit_code != 0).then(|| Exit {
         code: Some(exit.exit_code),
+        container: container.name.clone(),
+        was_restarted: container.state.running.is_some(),
         in_init,
         reason: capped(&exit.reason),
         message: tail(&exit.message),
@@ -314,9 +324,4 @@ fn run_time(exit: &StateDetail) -> Option<Duration> {
     // A container that could not be started reports the epoch.
     let started = exit.started_at.as_ref().filter(|time| time.0.as_second() > 0)?;
     exit.finished_at.as_ref()?.0.duration_since(started.0).try_into().ok()
-}
-
-fn describe_exit(exit: &Exit) -> String {
-    let last_line = exit.message.lines().next_back().map(|line| format!(": {line}")).unwrap_or_default();
-    format!("{} (exit code {}){last_line}", exit.reason, exit.code.unwrap_or_default())
 }

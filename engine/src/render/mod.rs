@@ -4,4 +4,4 @@ mod objects;
 pub mod ownership;
 
 pub use objects::{companion, companion_patch, is_per_replica, pod, service, stamps};
-pub(crate) use objects::{companion_fingerprint, template_fingerprint};
+pub(crate) use objects::{companion_fingerprint, fingerprint, owner_reference, template_fingerprint};

@@ -95,7 +95,7 @@ fn kept_fields(companion: &Companion) -> impl Iterator<Item = (&'static str, Opt
 }
 
 /// Fingerprints are stored, so the hash must be the same in every release. The standard library's is not.
-fn fingerprint(value: &impl serde::Serialize) -> u64 {
+pub(crate) fn fingerprint(value: &impl serde::Serialize) -> u64 {
     let mut hasher = fnv::FnvHasher::default();
     hasher.write(&serde_json::to_vec(value).unwrap_or_default());
     hasher.finish()
@@ -109,7 +109,7 @@ fn own_containers(role: &Role, wiring: &Wiring) -> String {
 }
 
 /// The reference by which an object names the job as its controller.
-pub(super) fn owner_reference(blueprint: &Blueprint) -> Value {
+pub(crate) fn owner_reference(blueprint: &Blueprint) -> Value {
     json!({
         "apiVersion": blueprint.resource.api_version,
         "kind": blueprint.resource.kind,

@@ -4,11 +4,11 @@ use std::collections::BTreeSet;
 
 use trainyard_api::common::{ConditionType, JobCondition, JobStatus, Phase};
 
-use super::conditions::Subject;
+use super::conditions::{self, Subject};
 use crate::blueprint::Blueprint;
 use crate::clock::between;
 use crate::event::{Event, Milestone};
-use crate::failure::describe;
+use crate::failure::describe_in_public;
 use crate::state::{Budget, Transition, Verdict};
 use crate::wait::Wait;
 
@@ -36,7 +36,7 @@ pub fn of_waits(
     for wait in waits {
         let Some((reason, key)) = warning(subject, wait) else { continue };
         if !announced.contains(&key) {
-            events.push(Event::warning(reason, wait.to_string()));
+            events.push(Event::warning(reason, wait.in_public()));
         }
         keys.insert(key);
     }
@@ -51,6 +51,8 @@ fn warning(subject: Subject<'_>, wait: &Wait<'_>) -> Option<(String, String)> {
             return (!trouble.is_routine()).then(|| (trouble.reason.clone(), trouble.reason.clone()));
         }
         Wait::InvalidEdit(_) => format!("{}FailedValidation", subject.kind),
+        Wait::Silent { .. } => "Silent".to_owned(),
+        Wait::Unsupervised(_) => "Unsupervised".to_owned(),
         Wait::Obstacle(_) => "CannotStart".to_owned(),
         Wait::Queued(group) | Wait::Unplaced(group) if !group.message.is_empty() => "PodGroupPending".to_owned(),
         // A refusal gets its event from the pass that meets it, and the rest are part of any job's life.
@@ -60,6 +62,7 @@ fn warning(subject: Subject<'_>, wait: &Wait<'_>) -> Option<(String, String)> {
         | Wait::Unplaced(_)
         | Wait::Terminating(_)
         | Wait::RetryDelay { .. }
+        | Wait::Unbounded(_)
         | Wait::Dependency { .. }
         | Wait::Timer { .. }
         | Wait::NoReplicas => return None,
@@ -68,18 +71,25 @@ fn warning(subject: Subject<'_>, wait: &Wait<'_>) -> Option<(String, String)> {
 }
 
 /// The events for new failures and changed conditions. What one plan both did and undid gets none.
-pub fn of_changes(stored: &JobStatus, next: &JobStatus) -> Vec<Event> {
+pub fn of_changes(
+    subject: Subject<'_>,
+    stored: &JobStatus,
+    next: &JobStatus,
+    transitions: &[Transition<'_>],
+) -> Vec<Event> {
     let mut events = Vec::new();
     for failure in next.failures.iter().filter(|failure| !stored.failures.contains(failure)) {
         events.push(match failure.exit_code {
-            Some(_) => Event::normal("ExitedWithCode", describe(failure)),
-            None => Event::warning(&failure.reason, describe(failure)),
+            Some(_) => Event::normal("ExitedWithCode", describe_in_public(failure)),
+            None => Event::warning(&failure.reason, describe_in_public(failure)),
         });
     }
     let is_stored = |new: &JobCondition| {
         stored.conditions.0.iter().any(|old| (&old.type_, &old.status) == (&new.type_, &new.status))
     };
-    for condition in next.conditions.0.iter().filter(|condition| !is_stored(condition)) {
+    let mut public = stored.conditions.clone();
+    conditions::update(subject, &mut public, transitions, describe_in_public);
+    for condition in public.0.iter().filter(|condition| !is_stored(condition)) {
         if !condition.is(ConditionType::Created) && !condition.is(ConditionType::Running) {
             let warning = condition.is(ConditionType::Failed) || condition.is(ConditionType::Restarting);
             events.push(Event { warning, ..Event::normal(&condition.reason, &condition.message) });

@@ -4,7 +4,7 @@ use k8s_openapi::jiff::Timestamp;
 use trainyard_api::common::{ConditionType, Conditions, Failure};
 
 use crate::blueprint::JobMeta;
-use crate::failure::{ROOT_CAUSE, describe};
+use crate::failure::ROOT_CAUSE;
 use crate::state::{Explanation, Transition, Verdict};
 
 /// The job that a report is about, and the time of the report.
@@ -28,7 +28,10 @@ impl Subject<'_> {
     }
 }
 
-pub fn update(subject: Subject<'_>, conditions: &mut Conditions, transitions: &[Transition<'_>]) {
+/// How a condition's message quotes a failure.
+type Describe = fn(&Failure) -> String;
+
+pub fn update(subject: Subject<'_>, conditions: &mut Conditions, transitions: &[Transition<'_>], describe: Describe) {
     if conditions.is_empty() {
         subject.set(conditions, ConditionType::Created, true, "Created", "is created.");
     }
@@ -37,7 +40,7 @@ pub fn update(subject: Subject<'_>, conditions: &mut Conditions, transitions: &[
             Transition::Running => mark_running(subject, conditions),
             Transition::Restarting { explanation, .. } => {
                 let why = match explanation {
-                    Explanation::Rule { cause: Some(cause), .. } => describe(cause),
+                    Explanation::Rule { cause: Some(cause), .. } => describe(as_revised(cause, transitions)),
                     Explanation::Rule { grounds: text, .. } | Explanation::Invalid(text) => text.clone(),
                 };
                 subject.set(
@@ -62,9 +65,9 @@ pub fn update(subject: Subject<'_>, conditions: &mut Conditions, transitions: &[
                 if *has_run {
                     mark_running(subject, conditions);
                 }
-                mark_outcome(subject, conditions, outcome.verdict, explanation);
+                mark_outcome(subject, conditions, outcome.verdict, explanation, describe);
             }
-            Transition::RootCauseRevised { old, new } => replace_root_cause(conditions, old, new),
+            Transition::RootCauseRevised { old, new } => replace_root_cause(conditions, old, new, describe),
             _ => {}
         }
     }
@@ -74,12 +77,18 @@ fn mark_running(subject: Subject<'_>, conditions: &mut Conditions) {
     subject.set(conditions, ConditionType::Running, true, "Running", "is running.");
 }
 
-fn mark_outcome(subject: Subject<'_>, conditions: &mut Conditions, verdict: Verdict, explanation: &Explanation) {
+fn mark_outcome(
+    subject: Subject<'_>,
+    conditions: &mut Conditions,
+    verdict: Verdict,
+    explanation: &Explanation,
+    describe: Describe,
+) {
     let Subject { kind, now, .. } = subject;
     match (verdict, explanation) {
         (Verdict::Succeeded, _) => subject.set(conditions, ConditionType::Succeeded, true, "Succeeded", "succeeded."),
         (Verdict::Failed, Explanation::Rule { grounds, cause }) => {
-            let cause = cause.as_ref().map(root_cause_clause).unwrap_or_default();
+            let cause = cause.as_ref().map(|cause| root_cause_clause(cause, describe)).unwrap_or_default();
             let message = format!("{}{grounds}{cause}", subject.failure_opening());
             conditions.set(ConditionType::Failed, true, &format!("{kind}Failed"), &message, now);
         }
@@ -90,13 +99,22 @@ fn mark_outcome(subject: Subject<'_>, conditions: &mut Conditions, verdict: Verd
 }
 
 /// If the Failed condition quotes the old root cause, it comes to quote the new one.
-fn replace_root_cause(conditions: &mut Conditions, old: &Failure, new: &Failure) {
-    let grounds = conditions.outcome().and_then(|outcome| outcome.message.strip_suffix(&root_cause_clause(old)));
+fn replace_root_cause(conditions: &mut Conditions, old: &Failure, new: &Failure, describe: Describe) {
+    let grounds =
+        conditions.outcome().and_then(|outcome| outcome.message.strip_suffix(&root_cause_clause(old, describe)));
     if let Some(grounds) = grounds {
-        conditions.explain_outcome(format!("{grounds}{}", root_cause_clause(new)));
+        conditions.explain_outcome(format!("{grounds}{}", root_cause_clause(new, describe)));
     }
 }
 
-fn root_cause_clause(cause: &Failure) -> String {
+/// What a root cause has become by the end of the plan that recorded it.
+fn as_revised<'a>(cause: &'a Failure, transitions: &'a [Transition<'_>]) -> &'a Failure {
+    transitions.iter().fold(cause, |cause, transition| match transition {
+        Transition::RootCauseRevised { old, new } if old == cause => new,
+        _ => cause,
+    })
+}
+
+pub fn root_cause_clause(cause: &Failure, describe: Describe) -> String {
     format!("{ROOT_CAUSE}{}", describe(cause))
 }

@@ -2,10 +2,10 @@
 
 use std::fmt::Write;
 
-use trainyard_api::common::{JobStatus, ReplicaStatus};
+use trainyard_api::common::{JobStatus, ReplicaStatus, Training};
 
-use super::conditions::Subject;
-use crate::failure::describe;
+use super::conditions::{Subject, root_cause_clause};
+use crate::failure::{describe, summarize};
 use crate::inputs::Inputs;
 use crate::observed::ReplicaState;
 use crate::pod_index::count;
@@ -19,12 +19,13 @@ pub fn message(
     subject: Subject<'_>,
     state: &JobState,
     status: &JobStatus,
+    training: &Training,
     waits: &[&Wait<'_>],
 ) -> String {
     let existing = || inputs.pods.existing().map(|(_, pod)| pod);
     let mut parts = Vec::new();
     match &state.lifecycle {
-        Lifecycle::Active(_) => parts.push(progress(inputs, status)),
+        Lifecycle::Active(_) => parts.push(progress(inputs, status, training)),
         Lifecycle::Held(hold) => {
             parts.push(match hold {
                 Hold::Spec => "suspended".to_owned(),
@@ -51,17 +52,20 @@ pub fn message(
         && let Some(root) = state.failures.last()
         && root.attempt.saturating_add(1) >= state.attempt.number
     {
-        parts.push(format!("restarting after {}", gist(&describe(root))));
+        parts.push(format!("restarting after {}", summarize(root).unwrap_or_else(|| gist(&describe(root)))));
     }
     one_line(&parts.join("; "))
 }
 
-fn progress(inputs: &Inputs<'_>, status: &JobStatus) -> String {
+fn progress(inputs: &Inputs<'_>, status: &JobStatus, training: &Training) -> String {
     let total = |of: fn(&ReplicaStatus) -> u32| -> u32 {
         inputs.pods.roles.iter().filter_map(|role| status.replica_statuses.get(&role.role.name)).map(of).sum()
     };
-    let mut text = format!("{}/{} pods running", total(|counts| counts.active), inputs.pods.size(None));
-    for (number, how) in [(total(|counts| counts.succeeded), "succeeded"), (total(|counts| counts.failed), "failed")] {
+    let looping = training.crash_looping.values().sum();
+    let running = total(|counts| counts.active).saturating_sub(looping);
+    let mut text = format!("{running}/{} pods running", inputs.pods.size(None));
+    let (succeeded, failed) = (total(|counts| counts.succeeded), total(|counts| counts.failed));
+    for (number, how) in [(looping, "crash-looping"), (succeeded, "succeeded"), (failed, "failed")] {
         if number > 0 {
             let _ = write!(text, ", {number} {how}");
         }
@@ -72,7 +76,13 @@ fn progress(inputs: &Inputs<'_>, status: &JobStatus) -> String {
 /// Quotes the Failed condition, which another operator may have written, without the job's kind and name.
 fn why_it_failed(subject: Subject<'_>, status: &JobStatus) -> String {
     let message = status.conditions.outcome().map_or("", |outcome| &outcome.message);
-    gist(message.strip_prefix(&subject.failure_opening()).unwrap_or(message))
+    let message = message.strip_prefix(&subject.failure_opening()).unwrap_or(message);
+    let with_its_error = status.failures.last().and_then(|root| {
+        let (grounds, summary) = (message.strip_suffix(&root_cause_clause(root, describe))?, summarize(root)?);
+        // That a replica failed goes without saying.
+        Some(if status.reason == "ReplicaFailed" { summary } else { format!("{summary}; {grounds}") })
+    });
+    with_its_error.unwrap_or_else(|| gist(message))
 }
 
 fn pods(count: u32) -> String {

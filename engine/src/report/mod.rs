@@ -10,12 +10,13 @@ mod message;
 use std::collections::BTreeSet;
 
 use k8s_openapi::jiff::Timestamp;
-use trainyard_api::common::{JobStatus, Problem};
+use trainyard_api::common::{JobStatus, Problem, Training};
 
 use self::conditions::Subject;
 pub use self::counts::pod_counts;
 use crate::blueprint::JobMeta;
 use crate::event::{Event, Milestone};
+use crate::failure;
 use crate::inputs::Inputs;
 use crate::resource::Resource;
 use crate::state::{JobState, Transition, phase_of};
@@ -36,6 +37,7 @@ pub fn report(
     inputs: &Inputs<'_>,
     stored: &JobStatus,
     state: &JobState,
+    training: &Training,
     transitions: &[Transition<'_>],
     waits: &[Wait<'_>],
 ) -> Report {
@@ -47,12 +49,12 @@ pub fn report(
     state.write_to(&mut status);
     counts::write(inputs, state, transitions, &mut status);
     status.scheduling = inputs.scheduling();
-    status.message = message::message(inputs, subject, state, &status, &shown);
+    status.message = message::message(inputs, subject, state, &status, training, &shown);
 
     let mut events = announcements::of_spec_and_requests(blueprint, stored, transitions);
     let (warning_events, warnings) = announcements::of_waits(subject, &shown, inputs.observed.announced);
     events.extend(warning_events);
-    events.extend(announcements::of_changes(stored, &status));
+    events.extend(announcements::of_changes(subject, stored, &status, transitions));
     let milestones = announcements::milestones(subject, stored, &status, transitions);
     Report { status, events, milestones, warnings }
 }
@@ -77,14 +79,14 @@ pub fn report_undecodable(
     } else if !phase_of(stored).is_finished() {
         status.message = one_line(&Wait::InvalidEdit(problem).to_string());
     }
-    let events = announcements::of_changes(stored, &status);
+    let events = announcements::of_changes(subject, stored, &status, transitions);
     let milestones = announcements::milestones(subject, stored, &status, transitions);
     Report { status, events, milestones, warnings: BTreeSet::new() }
 }
 
 fn with_conditions(subject: Subject<'_>, stored: &JobStatus, transitions: &[Transition<'_>]) -> JobStatus {
     let mut status = JobStatus { observed_generation: Some(subject.job.generation), ..stored.clone() };
-    conditions::update(subject, &mut status.conditions, transitions);
+    conditions::update(subject, &mut status.conditions, transitions, failure::describe);
     status.phase = Some(phase_of(&status));
     status
 }

@@ -108,6 +108,10 @@ impl Transition<'_> {
     pub fn is_decision(&self) -> bool {
         !matches!(self, Self::ReplicaStarted(_) | Self::AllStarted)
     }
+
+    pub fn begins_an_incident(&self) -> bool {
+        matches!(self, Self::IncidentBegan(_))
+    }
 }
 
 impl JobState {

@@ -1,11 +1,14 @@
 //! One job and the objects around it, as the API server would hold them, and what a plan's writes do to them.
 
+use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use k8s_openapi::jiff::Timestamp;
 use serde_json::{Value, json};
+use trainyard_engine::kinds::Settings;
 
+use crate::logs::Logs;
 use crate::pods;
 
 /// Every story begins at midnight of this day.
@@ -28,6 +31,13 @@ pub struct Cluster {
     pub refusal: Option<Refusal>,
     /// The warnings that the last plan showed.
     pub announced: BTreeSet<String>,
+    pub settings: Settings,
+    pub logs: Logs,
+    /// The pod whose kubelet does not answer.
+    pub unreadable: Option<&'static str>,
+    /// What the operator remembers of the logs, and how many reads it has made.
+    pub log_memory: RefCell<trainyard_engine::logs::Logs>,
+    pub log_reads: Cell<u32>,
     pub pods_created: u32,
     pub job_deleted: bool,
     uids: u32,
@@ -80,6 +90,11 @@ impl Cluster {
             refuses_pods: None,
             refusal: None,
             announced: BTreeSet::new(),
+            settings: Settings { read_logs: false, ..Settings::default() },
+            logs: Logs::default(),
+            unreadable: None,
+            log_memory: RefCell::default(),
+            log_reads: Cell::default(),
             pods_created: 0,
             job_deleted: false,
             uids: 0,
@@ -133,6 +148,7 @@ impl Cluster {
             }
             self.refusal = None;
             self.pods_created += 1;
+            self.logs.lines.remove(name(&object));
             pods::admit(&mut object);
         }
         self.uids += 1;

@@ -1,4 +1,4 @@
-//! The only file that knows the engine's types: JSON goes in, and JSON and text come out.
+//! Calls the engine: JSON goes in, and JSON and text come out.
 
 use std::collections::BTreeMap;
 
@@ -6,18 +6,43 @@ use serde_json::{Value, from_value};
 use trainyard_engine::blueprint::Blueprint;
 use trainyard_engine::event::{Event, Milestone};
 use trainyard_engine::kinds::{ClusterInfo, Input, Kind, Queue, Settings, VOLCANO_JOB};
+use trainyard_engine::logs::{Answer, LogRead};
 use trainyard_engine::observed::{self, Object, Observed, Owned, Pod, Refusal, RefusalCause, Request, Target};
 use trainyard_engine::resource::{POD, POD_GROUPS, Resource, VOLCANO_POD_GROUP};
 use trainyard_engine::{Plan, RemovalMode, kinds, render};
 
 use crate::cluster::{self, Cluster, FINGERPRINT, Planned, Write, name, text};
 
+const MOST_ROUNDS_OF_READS: usize = 12;
+
 /// Plans once for the cluster's job, as an operator would that has just listed everything.
+///
+/// Logs are read at once, and only the plan that needs no more of them is returned.
 pub fn plan(cluster: &Cluster) -> Planned {
+    for _ in 0..MOST_ROUNDS_OF_READS {
+        let (planned, mut reads) = plan_once(cluster);
+        let (mut memory, now) = (cluster.log_memory.borrow_mut(), cluster.now);
+        reads.retain(|read| memory.begin(read));
+        if reads.is_empty() {
+            return planned;
+        }
+        for read in reads {
+            let reply = cluster.logs.serve(&read.pod, &read.parameters().into_iter().collect(), now);
+            let answer =
+                if cluster.unreadable == Some(&read.pod) { Answer::UNREADABLE } else { read.answer(reply.as_bytes()) };
+            memory.record(read, answer, now, now);
+            cluster.log_reads.update(|count| count + 1);
+        }
+    }
+    panic!("the engine never stops reading logs");
+}
+
+fn plan_once(cluster: &Cluster) -> (Planned, Vec<LogRead>) {
+    let memory = cluster.log_memory.borrow();
     let (job, now) = (&cluster.job, cluster.now);
     let kind = Kind::find(text(&job["apiVersion"]), text(&job["kind"])).unwrap();
     let (meta, spec, stored) = (kind.read_job(&job.to_string()).unwrap().meta, job["spec"].to_string(), &job["status"]);
-    let settings = Settings { gang_scheduler: cluster.gang_scheduler.map(str::to_owned), ..Settings::default() };
+    let settings = Settings { gang_scheduler: cluster.gang_scheduler.map(str::to_owned), ..cluster.settings.clone() };
     let input =
         Input { job: &meta, spec: &spec, status: stored, settings: &settings, cluster_info: &cluster_info(cluster) };
     let observed = Observed {
@@ -27,10 +52,11 @@ pub fn plan(cluster: &Cluster) -> Planned {
         events: &BTreeMap::new(),
         nodes: &cluster.reachable_nodes,
         refusals: &cluster.refusal.iter().map(refusal).collect(),
+        logs: &memory,
         entropy: [7; 32],
     };
     let kinds::Planned { plan, blueprint, status } = kind.plan(&input, &observed, now).unwrap().unwrap();
-    Planned {
+    let planned = Planned {
         status,
         store_first: plan.store_first,
         needs_live_read: plan.rests_on_absence || plan.rests_on_expiry.is_some(),
@@ -39,7 +65,8 @@ pub fn plan(cluster: &Cluster) -> Planned {
         milestones: plan.milestones.iter().copied().map(milestone).collect(),
         wake: plan.wake,
         warnings: plan.warnings,
-    }
+    };
+    (planned, plan.logs.reads)
 }
 
 fn refusal(refused: &cluster::Refusal) -> (Target, Refusal) {

@@ -6,6 +6,7 @@
 
 mod cluster;
 mod driver;
+mod logs;
 mod manifests;
 mod pods;
 mod story;
@@ -18,5 +19,6 @@ mod failures;
 mod gangs;
 mod limits;
 mod lives;
+mod supervision;
 mod takeover;
 mod volcano;

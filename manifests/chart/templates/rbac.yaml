@@ -17,6 +17,7 @@ rules:
   {{- include "trainyard.jobRules" (list . "/finalizers" "update") }}
   - {apiGroups: [""], resources: [pods, services, configmaps, serviceaccounts], verbs: [{{ $own }}]}
   - {apiGroups: [""], resources: [events], verbs: [list, watch, create]}
+  - {apiGroups: [""], resources: [pods/log], verbs: [get]}
   - {apiGroups: [autoscaling], resources: [horizontalpodautoscalers], verbs: [{{ $own }}]}
   - {apiGroups: [scheduling.volcano.sh, scheduling.x-k8s.io], resources: [podgroups], verbs: [{{ $own }}]}
   - {apiGroups: [rbac.authorization.k8s.io], resources: [roles, rolebindings], verbs: [{{ $own }}]}

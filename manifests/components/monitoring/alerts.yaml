@@ -17,8 +17,8 @@ spec:
             summary: No replica is acting. Running pods train on, but no job starts, restarts or ends.
         - alert: TrainyardRequestsFail
           expr: |
-            sum(rate(trainyard_api_requests_total{code=~"none|401|429|5.."}[5m]))
-              / sum(rate(trainyard_api_requests_total[5m])) > 0.2
+            sum(rate(trainyard_api_requests_total{verb!="log", code=~"none|401|429|5.."}[5m]))
+              / sum(rate(trainyard_api_requests_total{verb!="log"}[5m])) > 0.2
           for: 10m
           labels: {severity: warning}
           annotations:
@@ -41,3 +41,9 @@ spec:
           labels: {severity: info}
           annotations:
             summary: Evictions, preemptions or lost nodes keep restarting jobs of kind {{ $labels.kind }}.
+        - alert: TrainyardJobsAreSilent
+          expr: sum by (kind) (trainyard_silent_jobs) > 0
+          for: 5m
+          labels: {severity: warning}
+          annotations:
+            summary: "{{ $value }} running jobs of kind {{ $labels.kind }} have gone silent, and may be hung."

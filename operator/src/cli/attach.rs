@@ -12,7 +12,7 @@ use super::job::Job;
 use super::logs::Follower;
 use super::session::{Change, Session};
 use super::text::{DIM, WARY, styled};
-use super::view::{self, incident, progress};
+use super::view::{self, incident, progress, training};
 
 const FRAME: Duration = Duration::from_millis(125);
 /// How long to wait for the other replicas' last lines. A job often ends with its leader, a moment before they do.
@@ -107,7 +107,10 @@ impl ProgressPrinter<'_> {
             Progress::Incidents => {}
             Progress::Full if screen.is_live() => screen.show(&job.meta.uid, progress::panel(job, now, screen.width())),
             Progress::Full => {
-                let state = view::state(job);
+                // Counted from the time of the step, the remaining time stays the same until the next one.
+                let read_at = job.training.progress.as_ref().and_then(|progress| progress.update_time.as_ref());
+                let step = training::describe(job, read_at.map_or(now, |time| time.0));
+                let state = [view::state(job)].into_iter().chain(step).collect::<Vec<_>>().join("; ");
                 if state != self.said && !job.is_finished() && !job.status.message.is_empty() {
                     screen.say([styled(DIM, format_args!("{}: {state}", job.handle()))]);
                     self.said = state;

@@ -5,7 +5,7 @@ use std::sync::{Arc, LazyLock};
 use anyhow::{Context, Result};
 use k8s_openapi::jiff::Timestamp;
 use serde_json::Value;
-use trainyard_api::common::{Failure, JobStatus, Phase, ReplicaStatus};
+use trainyard_api::common::{Failure, JobStatus, Phase, ReplicaStatus, Training};
 use trainyard_engine as engine;
 use trainyard_engine::blueprint::{Blueprint, JobMeta, Role, RoleId, selector};
 use trainyard_engine::kinds::{ClusterInfo, Input, Kind, Settings};
@@ -19,6 +19,7 @@ pub struct Job {
     pub kind: &'static Kind,
     pub meta: Arc<JobMeta>,
     pub status: JobStatus,
+    pub training: Training,
     /// `None` if the spec cannot be decoded.
     pub blueprint: Option<Blueprint>,
     pub is_leaving: bool,
@@ -38,7 +39,8 @@ impl Job {
         let (settings, cluster_info) = (&Settings::default(), &ClusterInfo::default());
         let blueprint =
             kind.blueprint(&Input { job: &meta, spec: &spec, status: &object["status"], settings, cluster_info });
-        Ok(Self { kind, meta, status, blueprint: blueprint.ok(), is_leaving: leaving, object })
+        let training = Training::from_status(&object["status"]).unwrap_or_default();
+        Ok(Self { kind, meta, status, training, blueprint: blueprint.ok(), is_leaving: leaving, object })
     }
 
     /// The job's `kind/name`, in a form that kubectl accepts too.
@@ -90,6 +92,11 @@ impl Job {
     pub fn replicas(&self, role: &Role) -> &ReplicaStatus {
         static NONE: LazyLock<ReplicaStatus> = LazyLock::new(ReplicaStatus::default);
         self.status.replica_statuses.get(&role.name).unwrap_or(&NONE)
+    }
+
+    /// How many of a role's active pods keep crashing.
+    pub fn crash_looping(&self, role: &str) -> u32 {
+        self.training.crash_looping.get(role).copied().unwrap_or(0)
     }
 
     /// The role and index that a pod's name stands for.

@@ -21,6 +21,8 @@ use crate::telemetry::Telemetry;
 
 /// Longer than the API server's own limit of a minute, so that its answer comes first.
 const CALL_TIMEOUT: Duration = Duration::from_secs(70);
+/// A refusal can quote the whole object, which is at most this large.
+const LONGEST_REFUSAL: usize = 4 << 20;
 const MOST_THROTTLED_TRIES: u32 = 5;
 
 const JSON: &str = "application/json";
@@ -140,6 +142,14 @@ impl Client {
         Ok(self.connections.stream(self.accepted(response, CALL_TIMEOUT).await?, longest_silence))
     }
 
+    /// Reads the start of a log. Its failure is a kubelet's, and so no sign that the API server is away.
+    pub(super) async fn read_log(&self, url: &str, most_bytes: usize) -> Result<Bytes, RequestError> {
+        let response = self.connections.send(get(url, "*/*")?, CALL_TIMEOUT).await;
+        self.telemetry.metrics.request("log", response.as_ref().ok().map(|response| response.status().as_u16()));
+        let body = self.accepted(response?, CALL_TIMEOUT).await.map_err(|error| error.failure)?;
+        self.connections.read(body, most_bytes, CALL_TIMEOUT).await
+    }
+
     /// Sends a request once, and counts its response.
     async fn exchange(
         &self,
@@ -160,7 +170,7 @@ impl Client {
     }
 
     async fn read(&self, response: Response<Body>, patience: Duration) -> Result<Bytes, ReadError> {
-        Ok(self.connections.read(self.accepted(response, patience).await?, patience).await?)
+        Ok(self.connections.read(self.accepted(response, patience).await?, usize::MAX, patience).await?)
     }
 
     /// The body of a success, or the error in any other response.
@@ -169,7 +179,7 @@ impl Client {
             return Ok(response.into_body());
         }
         let (code, retry_after) = (response.status().as_u16(), retry_after(&response));
-        let body = self.connections.read(response.into_body(), patience).await.unwrap_or_default();
+        let body = self.connections.read(response.into_body(), LONGEST_REFUSAL, patience).await.unwrap_or_default();
         let message = match Encoded::of(&body).and_then(|status| status.error_status()) {
             Ok(status) => status.message,
             Err(_) => String::from_utf8_lossy(&body).trim().to_owned(),

@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use tokio::time::Instant;
-use tracing::info;
+use tracing::{info, warn};
+use trainyard_api::common::crd;
 use trainyard_engine::kinds::{Kind, Settings};
 
 use super::watch::Status;
@@ -19,6 +20,8 @@ pub struct Coverage {
     kinds: Vec<InstalledKind>,
     /// Every watch that should run. One that waits for its turn to start has no status.
     watch_specs: BTreeMap<WatchSpec, Option<Status>>,
+    /// The kinds whose CRD is older than the operator.
+    outdated: Vec<&'static Kind>,
 }
 
 #[derive(Debug)]
@@ -41,11 +44,25 @@ enum Service {
 
 impl Default for Coverage {
     fn default() -> Self {
-        Self { kinds: Vec::new(), watch_specs: [(WatchSpec::CRDS, None)].into() }
+        Self { kinds: Vec::new(), watch_specs: [(WatchSpec::CRDS, None)].into(), outdated: Vec::new() }
     }
 }
 
 impl Coverage {
+    /// Warns once of each of our CRDs that is older than the operator, since the API server drops the fields that it lacks.
+    pub fn note_revisions(&mut self, enabled: &[&'static Kind], revision: impl Fn(&str) -> Option<u32>) {
+        let is_outdated = |kind: &&Kind| revision(&kind.resource.crd_name()).is_some_and(|it| it < crd::REVISION);
+        let known = std::mem::replace(&mut self.outdated, enabled.iter().copied().filter(is_outdated).collect());
+        for kind in self.outdated.iter().filter(|kind| !known.contains(kind)) {
+            let crd = kind.resource.crd_name();
+            warn!(
+                kind = kind.resource.kind,
+                "the CRD {crd} is older than this operator, so newer fields such as supervision are dropped; to update \
+                 it, run: trainyard crds {crd} | kubectl apply --server-side --force-conflicts -f -"
+            );
+        }
+    }
+
     /// Serves exactly the enabled kinds whose CRD is ours, and returns the watches that are no longer needed.
     ///
     /// `crd_is_ours` has no answer for a CRD that is not installed.

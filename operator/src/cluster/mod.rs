@@ -17,6 +17,7 @@ mod events;
 mod fair;
 mod leadership;
 mod lease;
+mod log_reader;
 mod operator;
 mod outage;
 pub mod pass;

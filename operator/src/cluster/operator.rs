@@ -15,6 +15,7 @@ use tokio::time::{Instant, sleep, timeout};
 use tracing::{debug, error, info, warn};
 use trainyard_engine::event::Milestone;
 use trainyard_engine::kinds::StoredJob;
+use trainyard_engine::logs::LogRead;
 
 use super::cache::JobId;
 use super::client::Client;
@@ -44,6 +45,7 @@ struct Operator<'a> {
     /// The jobs whose turn came while their kind was not served.
     held: HashSet<JobId>,
     passes: JoinSet<(JobId, StoredJob, Outcome)>,
+    log_reads: JoinSet<()>,
 }
 
 /// Runs the operator until `stop`.
@@ -64,6 +66,7 @@ pub async fn run(client: Client, options: Options, telemetry: Arc<Telemetry>, st
         queue: PassQueue::new(shared.options.passes),
         held: HashSet::new(),
         passes: JoinSet::new(),
+        log_reads: JoinSet::new(),
     };
     let mut stop = pin!(stop);
     tokio::select! {
@@ -90,10 +93,12 @@ fn count_jobs(shared: &Shared) -> Vec<JobCount> {
         return Vec::new();
     }
     let (cache, mut counts) = (shared.cache.lock(), BTreeMap::new());
-    for (job, phase) in cache.phases() {
+    for (job, phase, is_silent) in cache.phases() {
         let (kind, namespace) = (job.kind, &job.meta.namespace);
-        let none = || JobCount { kind, namespace: namespace.clone(), phase, jobs: 0 };
-        counts.entry((kind.behaviour.framework, namespace, phase)).or_insert_with(none).jobs += 1;
+        let none = || JobCount { kind, namespace: namespace.clone(), phase, jobs: 0, silent: 0 };
+        let count = counts.entry((kind.behaviour.framework, namespace, phase)).or_insert_with(none);
+        count.jobs += 1;
+        count.silent += u32::from(is_silent);
     }
     counts.into_values().collect()
 }
@@ -134,6 +139,7 @@ impl Operator<'_> {
             let until = |alarm: Timestamp| alarm.duration_since(Timestamp::now()).try_into().unwrap_or_default();
             tokio::select! {
                 Some(Ok((id, job, outcome))) = self.passes.join_next() => self.finish_pass(&id, &job, outcome),
+                Some(_) = self.log_reads.join_next() => {}
                 () = self.shared.wake.notified() => {}
                 () = sleep(self.queue.next_alarm().map_or(HEARTBEAT, until).min(HEARTBEAT)) => {}
             }
@@ -224,14 +230,26 @@ impl Operator<'_> {
             debug!(kind, namespace, job = name, reason = event.reason, "{}", event.message);
             self.outbox.post(job, event);
         }
+        for read in outcome.log_reads {
+            self.log_reads.spawn(read_log(self.shared.clone(), id.clone(), namespace.clone(), read));
+        }
         self.queue.done(id, outcome.wake, outcome.pods);
         let mut cache = self.shared.cache.lock();
         if cache.job(id).is_none() {
             self.queue.forget(id);
         } else if let Some(memory) = cache.memory(id) {
-            memory.phase = outcome.phase.or(memory.phase);
+            if outcome.phase.is_some() {
+                (memory.phase, memory.is_silent) = (outcome.phase, outcome.is_silent);
+            }
         }
     }
+}
+
+async fn read_log(shared: Arc<Shared>, id: JobId, namespace: String, read: LogRead) {
+    shared.log_reader.wait_for_turn(&read).await;
+    let began = Timestamp::now();
+    let answer = shared.log_reader.read(&shared.client, &namespace, &read).await;
+    shared.cache.lock().log_was_read(&id, read, answer, began, Timestamp::now());
 }
 
 /// Even a bug that one job runs into must not stop the others.

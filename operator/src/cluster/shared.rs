@@ -9,6 +9,7 @@ use trainyard_engine::kinds::{Kind, Settings};
 use super::cache::Cache;
 use super::client::Client;
 use super::lease::Election;
+use super::log_reader::LogReader;
 
 /// What the operator is to do.
 #[derive(Debug)]
@@ -27,6 +28,7 @@ pub struct Options {
 
 pub struct Shared {
     pub client: Client,
+    pub log_reader: LogReader,
     pub options: Options,
     pub cache: Mutex<Cache>,
     /// Wakes the main loop.
@@ -37,6 +39,13 @@ pub struct Shared {
 
 impl Shared {
     pub fn new(client: Client, options: Options) -> Self {
-        Self { client, options, cache: Mutex::default(), wake: Notify::new(), blind: AtomicBool::new(false) }
+        Self {
+            client,
+            log_reader: LogReader::default(),
+            options,
+            cache: Mutex::default(),
+            wake: Notify::new(),
+            blind: AtomicBool::new(false),
+        }
     }
 }

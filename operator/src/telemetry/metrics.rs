@@ -32,6 +32,8 @@ pub struct JobCount {
     pub phase: Phase,
     /// The number of such jobs, which is never zero.
     pub jobs: u32,
+    /// How many of them have a warning that they are silent.
+    pub silent: u32,
 }
 
 /// Everything that `/metrics` shows.
@@ -43,6 +45,7 @@ pub struct Metrics {
     /// When each of their label sets last had a job.
     last_used: Mutex<HashMap<Labels<2>, Instant>>,
     jobs: Family<Labels<2>, Gauge>,
+    silent_jobs: Family<Labels<1>, Gauge>,
     starts: Durations,
     recoveries: Durations,
     restarts: Family<Labels<2>, Counter>,
@@ -74,6 +77,7 @@ impl Default for Metrics {
             .map(|(name, help)| add(all, name, help, Family::default())),
             last_used: Mutex::default(),
             jobs: add(all, "trainyard_jobs", "Jobs by kind and phase", Family::default()),
+            silent_jobs: add(all, "trainyard_silent_jobs", "Running jobs that are silent", Family::default()),
             starts: add(all, "trainyard_job_start_seconds", "Time from creation or resumption to running", durations()),
             recoveries: add(all, "trainyard_job_recovery_seconds", "Time from a failure to running again", durations()),
             restarts: add(all, "trainyard_job_restarts", "Restarts by kind and cause", Family::default()),
@@ -119,7 +123,9 @@ impl Metrics {
     /// Takes in the jobs that there are now, and drops the counters of namespaces that have long had none.
     pub fn set_job_counts(&self, counts: &[JobCount], now: Instant) {
         self.jobs.clear();
-        for JobCount { kind, namespace, phase, jobs } in counts {
+        self.silent_jobs.clear();
+        for JobCount { kind, namespace, phase, jobs, silent } in counts {
+            self.silent_jobs.get_or_create(&[("kind", kind.resource.kind.to_owned())]).inc_by((*silent).into());
             self.jobs.get_or_create(&of_kind(kind, "phase", &phase.to_string())).inc_by((*jobs).into());
             self.keep_counters(kind, namespace, now);
         }
@@ -169,7 +175,7 @@ mod tests {
         for namespace in ["busy", "gone"] {
             metrics.milestone(&TF_JOB, namespace, Milestone::Created);
         }
-        let busy = [JobCount { kind: &TF_JOB, namespace: "busy".into(), phase: Phase::Running, jobs: 1 }];
+        let busy = [JobCount { kind: &TF_JOB, namespace: "busy".into(), phase: Phase::Running, jobs: 1, silent: 0 }];
         metrics.set_job_counts(&busy, Instant::now() + RETENTION / 2);
         assert!(metrics.text().contains("gone"));
         metrics.set_job_counts(&busy, Instant::now() + RETENTION * 2);

@@ -21,6 +21,7 @@ pub fn scenario() -> impl Strategy<Value = Scenario> {
             order,
             rush,
             skews,
+            logs: false,
             jobs,
             steps: episodes.concat(),
         },
@@ -58,6 +59,7 @@ prop_compose! {
     ) -> Spec {
         let policy = policy.filter(|_| kind == Kind::Volcano);
         Spec {
+            hang_timeout: false,
             kind, workers, led, restart, recovery, backoff_limit, deadline, ttl, clean, suspend, image: "first", flaw,
             policy, first_task_completes, depends_on, sidecar, native_sidecar, checkpoints,
         }

@@ -12,6 +12,7 @@ mod chance;
 mod faults;
 mod interference;
 mod journal;
+mod logs;
 mod model;
 mod operator;
 mod oracle;

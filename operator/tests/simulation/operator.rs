@@ -15,6 +15,7 @@ use trainyard::cluster::pass::{self, Context, Outcome};
 use trainyard::cluster::wire::Encoded;
 use trainyard::cluster::{Cache, Call, Change, RequestError, Server, Topic, Verb, WatchSpec};
 use trainyard_engine::kinds::{KINDS, Kind, Settings};
+use trainyard_engine::logs::{Answer, LogRead};
 use trainyard_engine::resource::{POD, Resource};
 
 use crate::model::{Clock, Cluster, Life, Moment, Sight, Update, Verdict, metadata_of, owner_of, text};
@@ -69,6 +70,7 @@ pub enum Move {
     Relist,
     TakeReply(usize),
     Arrive(usize),
+    ReadLog(usize),
     Pass(String),
 }
 
@@ -80,6 +82,8 @@ pub struct Operator {
     /// When each job has asked to be woken, in milliseconds.
     pub alarms: BTreeMap<String, i64>,
     replies: Vec<(Request, Reply)>,
+    /// The reads of logs that are under way, each with the UID of its job.
+    log_reads: Vec<(String, LogRead)>,
     passes: BTreeMap<String, LocalBoxFuture<'static, Outcome>>,
     dirty: BTreeSet<String>,
     backlogs: BTreeMap<WatchSpec, Backlog>,
@@ -103,6 +107,7 @@ impl Operator {
             requests: Vec::new(),
             alarms: BTreeMap::new(),
             replies: Vec::new(),
+            log_reads: Vec::new(),
             passes: BTreeMap::new(),
             dirty: BTreeSet::new(),
             backlogs: BTreeMap::new(),
@@ -224,6 +229,7 @@ impl Operator {
             .chain(self.must_relist.then_some(Move::Relist))
             .chain((0..self.replies.len()).map(Move::TakeReply))
             .chain((0..self.requests.len()).map(Move::Arrive))
+            .chain((0..self.log_reads.len()).map(Move::ReadLog))
             .chain(waiting.cloned().map(Move::Pass))
             .collect()
     }
@@ -269,6 +275,16 @@ impl Operator {
         self.poll(job);
     }
 
+    /// Tells whether the kubelet answered.
+    pub fn read_log(&mut self, cluster: &Cluster, position: usize) -> bool {
+        let ((job, read), now) = (self.log_reads.remove(position), self.clock.now());
+        let reply = cluster.log(&read.pod, &read.parameters().into_iter().collect());
+        let answer = reply.as_ref().map_or(Answer::UNREADABLE, |reply| read.answer(reply.as_bytes()));
+        self.cache.lock().log_was_read(&job, read, answer, now, now);
+        self.take_news();
+        reply.is_some()
+    }
+
     /// Puts a reply on its way.
     pub fn answer(&mut self, request: Request, reply: Reply) {
         self.replies.push((request, reply));
@@ -289,6 +305,7 @@ impl Operator {
         let pass = self.passes.get_mut(job).unwrap();
         if let Poll::Ready(outcome) = pass.poll_unpin(&mut task::Context::from_waker(Waker::noop())) {
             self.passes.remove(job);
+            self.log_reads.extend(outcome.log_reads.into_iter().map(|read| (job.to_owned(), read)));
             self.must_relist |= outcome.relist;
             // Rounded up, so that the time has come when the alarm rings.
             let millis = |wake: k8s_openapi::jiff::Timestamp| (wake.as_microsecond() + 999) / 1000;

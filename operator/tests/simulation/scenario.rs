@@ -12,6 +12,8 @@ pub struct Scenario {
     pub rush: bool,
     /// How many seconds the nodes' clocks are ahead. New pods take these in turn. With none, all clocks agree.
     pub skews: Vec<i64>,
+    /// Whether the operator reads logs.
+    pub logs: bool,
     /// They are named a, b and c.
     pub jobs: Vec<Spec>,
     pub steps: Vec<Step>,
@@ -60,6 +62,8 @@ pub enum Step {
     Wait(i64),
     /// The same, and meanwhile the operator does all that it can at each of its alarms.
     Elapse(i64),
+    /// The same, while the pods of one job write nothing.
+    Silence(Pick, i64),
     /// These watches go silent, while requests are still answered.
     Stall(Watches),
     Unstall,

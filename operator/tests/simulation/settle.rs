@@ -4,7 +4,7 @@ use anyhow::{Result, bail, ensure};
 
 use crate::model::{Life, Node};
 use crate::oracle::{self, Record};
-use crate::scenario::{Edit, Step};
+use crate::scenario::{Edit, Pick, Step};
 use crate::spec::MISSING_IMAGE;
 use crate::world::World;
 
@@ -54,12 +54,25 @@ impl World {
         Ok(())
     }
 
+    pub fn silence(&mut self, job: Pick, millis: i64) -> Result<()> {
+        let jobs = self.jobs.iter().map(|job| (job.name.to_owned(), job.uid.clone()));
+        let Some((_, uid)) = job.among(jobs.collect()) else { return Ok(()) };
+        self.cluster.silences.insert(uid, self.cluster.store.clock.second());
+        self.elapse(millis)?;
+        self.cluster.silences.clear();
+        Ok(())
+    }
+
     /// Ends every trouble and lets every process succeed. Then all jobs must end, and the operator fall silent.
     pub fn settle(&mut self) -> Result<()> {
         self.cluster.fill_quota(false);
         self.cluster.ban = None;
         self.serve_all_kinds();
         self.reply_to_lose = None;
+        // An operator that reads logs has an alarm for as long as a pod runs, so the run would never seem to be stuck.
+        if std::mem::take(&mut self.settings.read_logs) {
+            self.take(Step::Crash(0))?;
+        }
         self.take(Step::Unstall)?;
         self.take(Step::StrangersLeave)?;
         let clock = self.cluster.store.clock.clone();

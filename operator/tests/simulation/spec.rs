@@ -8,6 +8,7 @@ pub const FATAL_CODE: i32 = 42;
 /// In seconds, as are all times in a spec.
 pub const START_TIMEOUT: i64 = 30;
 pub const LOST_NODE_TIMEOUT: i64 = 25;
+pub const HANG_TIMEOUT: i64 = 200;
 pub const MISSING_IMAGE: &str = "missing";
 pub const NATIVE_SIDECAR: &str = "helper";
 /// The API server calls a pod with this image invalid.
@@ -70,6 +71,7 @@ pub struct Spec {
     pub recovery: Option<Recovery>,
     pub backoff_limit: Option<u32>,
     pub deadline: Option<i64>,
+    pub hang_timeout: bool,
     pub ttl: Option<i64>,
     pub clean: Option<&'static str>,
     pub suspend: bool,
@@ -268,6 +270,7 @@ impl Spec {
             "ttlSecondsAfterFinished": if self.flaw == Some(Flaw::BadSetting) { Some(-1) } else { self.ttl },
             "cleanPodPolicy": self.clean,
             "recovery": self.recovery.map(recovery),
+            "supervision": self.hang_timeout.then(|| json!({ "hangTimeout": seconds(HANG_TIMEOUT) })),
         }))
     }
 }

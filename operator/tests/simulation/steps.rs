@@ -20,6 +20,7 @@ impl World {
             Step::Flow => self.flow()?,
             Step::Rest => self.rest()?,
             Step::Wait(millis) => clock.advance_to(clock.millis() + millis),
+            Step::Silence(job, millis) => self.silence(job, millis)?,
             Step::Elapse(millis) => self.elapse(millis)?,
             Step::Stall(watches) => drop(self.leader.stalled.insert(watches)),
             Step::Unstall => self.leader.stalled.clear(),

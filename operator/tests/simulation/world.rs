@@ -34,7 +34,7 @@ pub struct World {
     /// How many writes the operators have sent.
     pub writes_sent: u32,
     order: u64,
-    settings: Settings,
+    pub settings: Settings,
 }
 
 /// Plays a scenario to its end, or to the first broken promise.
@@ -68,7 +68,11 @@ impl World {
             .create(VOLCANO_QUEUE, json!({ "metadata": { "name": "default" }, "status": { "state": "Open" } }));
         cluster.fill_quota(false);
         cluster.store.updates.clear();
-        let settings = Settings { gang_scheduler: scenario.gang.map(str::to_owned), ..Settings::default() };
+        let settings = Settings {
+            gang_scheduler: scenario.gang.map(str::to_owned),
+            read_logs: scenario.logs,
+            ..Settings::default()
+        };
         let mut world = Self {
             leader: Operator::start(&cluster, settings.clone(), scenario.rush),
             standby: Operator::start(&cluster, settings.clone(), scenario.rush),
@@ -134,6 +138,10 @@ impl World {
                 Move::Pass(job) => {
                     self.note_staleness(&job);
                     self.leader.begin_pass(&job, self.cluster.store.moment());
+                }
+                Move::ReadLog(position) => {
+                    let was_answered = self.leader.read_log(&self.cluster, position);
+                    self.journal.reach_if(!was_answered, "log unreadable");
                 }
                 Move::TakeReply(position) => self.leader.take_reply(position),
                 Move::Arrive(position) => {

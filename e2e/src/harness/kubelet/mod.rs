@@ -1,6 +1,7 @@
 //! Playing the scheduler and the kubelet, on a cluster that has neither.
 #![allow(clippy::must_use_candidate, reason = "steps return the player only so that they chain")]
 
+mod logs;
 mod shutdown;
 mod status;
 
@@ -9,6 +10,7 @@ use std::ops::Deref;
 use anyhow::Result;
 use serde_json::{Value, json};
 
+pub use self::logs::LogServer;
 pub(super) use self::shutdown::Shutdowns;
 pub use self::status::Exit;
 use super::{Json, Object, OrFail};

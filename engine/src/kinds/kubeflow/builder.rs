@@ -149,7 +149,7 @@ fn rule_table(draft: &mut Draft<'_>, run: &Run<'_>, policies: &[RestartPolicy]) 
     for (id, (role, &policy)) in draft.roles.iter_mut().zip(policies).enumerate() {
         let mut rows = run.restart_rules(id, role, policy);
         if expendable.contains(&id) {
-            // Without these rows a failed replica is left as it is, and a lost one is replaced, free.
+            // Without these rows a failed replica is left as it is, and a lost one is replaced at no cost.
             rows.retain(|row| {
                 !matches!(
                     (&row.trigger, row.action),

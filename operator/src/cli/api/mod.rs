@@ -22,8 +22,9 @@ use kube::core::GroupVersion;
 pub use logs::{LogLine, LogQuery};
 use serde_json::Value;
 use trainyard_api::common::names;
+use trainyard_engine::Evidence;
 use trainyard_engine::kinds::Kind;
-use trainyard_engine::resource::{POD, Resource};
+use trainyard_engine::resource::{CONFIG_MAP, POD, Resource};
 pub use watch::Update;
 
 use self::object::Object;
@@ -203,6 +204,12 @@ impl Api {
             }
             _ => Ok(()),
         }
+    }
+
+    /// The ConfigMap in which the operator keeps the logs of a job's failures, if there is one.
+    pub async fn evidence(&self, job: &Job) -> Result<Option<Value>, Error> {
+        let objects = self.objects(CONFIG_MAP, Some(&job.meta.namespace));
+        Ok(self.call(objects.get_opt(&Evidence::name(&job.meta))).await?.map(|object| object.json))
     }
 
     /// Waits until none of a job's pods is left.

@@ -2,6 +2,7 @@
 
 mod backlog;
 mod follow;
+mod kept;
 mod source;
 
 use std::collections::BTreeSet;
@@ -13,6 +14,7 @@ pub use follow::Follower;
 use k8s_openapi::jiff::Timestamp;
 pub use source::{Prefix, Wanted};
 use trainyard_api::common::{Failure, IndexSet, MAX_REPLICAS};
+use trainyard_engine::KeptLog;
 
 use self::source::ContainerChoice;
 use super::Exit;
@@ -40,6 +42,9 @@ pub struct Args {
     /// Only the replica that caused the latest failure
     #[arg(long, conflicts_with_all = ["follow", "role", "index", "previous"])]
     failed: bool,
+    /// The logs of this attempt; of an earlier one, the ends that the operator has kept
+    #[arg(long, value_name = "N", conflicts_with_all = ["follow", "failed", "previous"])]
+    attempt: Option<u32>,
     /// This container [default: the main one, and any that failed]
     #[arg(short, long)]
     container: Option<String>,
@@ -84,7 +89,21 @@ pub async fn run(args: &Args, session: &Session<'_>) -> Result<Exit> {
         session.screen.warn(&mistake);
     }
     if args.failed {
-        return root_cause(session, &job, &wanted, replicas, tail).await;
+        return root_cause(session, &job, &wanted, replicas, tail, !args.no_prefix).await;
+    }
+    if let Some(attempt) = args.attempt {
+        let (handle, latest) = (job.handle(), job.status.attempt);
+        ensure!(attempt <= latest, "{handle} has no attempt {attempt}: they count from 0, and its latest is {latest}");
+        replicas.retain(|replica| replica.pod.stamps.pod_set.0 == attempt);
+        if attempt < latest || replicas.is_empty() {
+            let is_wanted = |log: &KeptLog<'_>| {
+                log.attempt == attempt && job.place(log.pod).is_none_or(|(role, index)| wanted.has(role, index))
+            };
+            let found = kept::print(session, &job, is_wanted, tail, !args.no_prefix).await?;
+            let only = "the operator keeps only the root cause's and the leader's, for the last five incidents";
+            ensure!(found, "{handle} has no such log of attempt {attempt}: {only}");
+            return Ok(Exit::Success);
+        }
     }
     if args.follow && !job.is_finished() {
         let follower = Follower::start(session, &job, wanted, args.limit, &replicas, tail).await;
@@ -103,13 +122,14 @@ pub async fn run(args: &Args, session: &Session<'_>) -> Result<Exit> {
     Ok(Exit::Success)
 }
 
-/// Prints the log of the run that failed or, once that is gone, the lines that the job's status has kept.
+/// Prints the log of the run that failed or, once that is gone, what the operator has kept of it.
 async fn root_cause(
     session: &Session<'_>,
     job: &Job,
     wanted: &Wanted,
     mut replicas: Vec<Replica>,
     tail: Option<i64>,
+    prefixed: bool,
 ) -> Result<Exit> {
     let screen = session.screen;
     let failure = job
@@ -123,6 +143,13 @@ async fn root_cause(
         Ok(()) => String::new(),
         Err(error) => format!(" ({error})"),
     };
+    // A hang is no one pod's, so the leader's log stands for it.
+    let is_wanted = |log: &KeptLog<'_>| log.is_of(failure) && (log.pod == failure.pod || failure.pod.is_empty());
+    match kept::print(session, job, is_wanted, tail, prefixed).await {
+        Ok(true) => return Ok(Exit::Success),
+        Ok(false) => {}
+        Err(error) => screen.warn(&format!("{error:#}")),
+    }
     let kept = if failure.message.is_empty() { "" } else { "; the job's status has kept this" };
     screen.say([styled(DIM, format_args!("its log is not available{why}{kept}"))]);
     screen.print(failure.message.lines().map(|line| plain(last_drawn(line))));

@@ -10,8 +10,8 @@ use anyhow::{Context, anyhow};
 use clap::builder::BoolishValueParser;
 use clap::{ArgAction, Args as _};
 use tracing::level_filters::LevelFilter;
-use trainyard_api::common::{HumanDuration, Recovery};
-use trainyard_engine::kinds::{KINDS, Kind, Settings, kubeflow, run_policy};
+use trainyard_api::common::{HumanDuration, Recovery, Supervision};
+use trainyard_engine::kinds::{KINDS, Kind, Settings, kubeflow, run_policy, supervision};
 
 use crate::cluster::{self, Limits};
 use crate::telemetry::{Address, LogFormat};
@@ -51,6 +51,18 @@ pub struct Jobs {
     /// Recovery settings for Kubeflow jobs that have none
     #[arg(long, value_name = "YAML", value_parser = run_policy::parse_recovery)]
     default_recovery: Option<Recovery>,
+    /// Supervision settings for jobs that have none
+    #[arg(long, value_name = "YAML", value_parser = supervision::parse_supervision)]
+    default_supervision: Option<Supervision>,
+    /// Read pods' logs, for root causes, hangs and progress
+    #[arg(
+        long, value_name = "BOOL", action = ArgAction::Set, value_parser = BoolishValueParser::new(),
+        num_args = 0..=1, require_equals = true, default_value_t = true, default_missing_value = "true",
+    )]
+    read_logs: bool,
+    /// Warn of a job that has written nothing for this long; 0 for never
+    #[arg(long, value_name = "TIME", default_value = "15m", value_parser = duration)]
+    silence_warning: Duration,
     /// The cluster's DNS domain, to be added to the host names in `TF_CONFIG`
     #[arg(long, value_name = "DOMAIN", env = "CUSTOM_CLUSTER_DOMAIN")]
     cluster_domain: Option<String>,
@@ -179,6 +191,9 @@ impl Jobs {
             kubectl_delivery_image: self.mpi_kubectl_delivery_image,
             allow_dask_external_services: self.allow_dask_external_services,
             injected_container_grace: self.injected_container_grace,
+            read_logs: self.read_logs,
+            silence_warning: Some(self.silence_warning).filter(|time| !time.is_zero()),
+            default_supervision: self.default_supervision,
         };
         kubeflow::pytorch_init_containers(&settings, "job-master-0").map_err(|fault| anyhow!(fault))?;
         Ok(settings)

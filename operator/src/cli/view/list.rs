@@ -2,11 +2,11 @@
 
 use k8s_openapi::jiff::Timestamp;
 
-use super::{remarks, style};
+use super::{remarks, style, training};
 use crate::cli::job::Job;
 use crate::cli::text::{BOLD, Columns, DIM, Line, PLAIN, plain, span, styled};
 
-const HEADINGS: [&str; 7] = ["NAMESPACE", "NAME", "STATE", "READY", "RESTARTS", "DURATION", "MESSAGE"];
+const HEADINGS: [&str; 8] = ["NAMESPACE", "NAME", "STATE", "READY", "RESTARTS", "DURATION", "PROGRESS", "MESSAGE"];
 const STATE: usize = 2;
 const MOST_MESSAGE_LINES: usize = 2;
 
@@ -15,7 +15,8 @@ pub struct Row([Line; HEADINGS.len()]);
 
 impl Row {
     pub fn of(job: &Job, now: Timestamp) -> Self {
-        let ready: u64 = job.status.replica_statuses.values().map(|replicas| u64::from(replicas.active)).sum();
+        let roles = job.status.replica_statuses.iter();
+        let ready: u64 = roles.map(|(role, it)| u64::from(it.active.saturating_sub(job.crash_looping(role)))).sum();
         Self([
             plain(&job.meta.namespace),
             styled(DIM, format_args!("{}/", job.kind.handle())).and(PLAIN, &job.meta.name),
@@ -23,6 +24,7 @@ impl Row {
             plain(format_args!("{ready}/{}", job.size())),
             plain(job.restarts()),
             plain(job.duration(now).map_or("-".to_owned(), span)),
+            plain(training::brief(job)),
             plain(remarks(job)),
         ])
     }

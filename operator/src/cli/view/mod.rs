@@ -7,6 +7,7 @@ mod replicas;
 pub mod status;
 #[cfg(test)]
 pub mod tests;
+pub mod training;
 
 use trainyard_api::common::Phase;
 

@@ -5,7 +5,7 @@ use trainyard_api::common::{Failure, Phase};
 use trainyard_engine::blueprint::Role;
 use trainyard_engine::failure::ROOT_CAUSE;
 
-use super::{Hints, commands, incident, indented, remarks, style};
+use super::{Hints, commands, incident, indented, remarks, style, training};
 use crate::cli::job::Job;
 use crate::cli::text::{BAD, BOLD, BUSY, DIM, GOOD, Line, PLAIN, Style, WARY, counted, plain, span, styled, table};
 
@@ -18,6 +18,7 @@ pub fn panel(job: &Job, now: Timestamp, width: usize) -> Vec<Line> {
     let frame = SPINNER[usize::try_from(now.subsec_millisecond() / 125).unwrap_or(0) % SPINNER.len()];
     let mut lines = vec![styled(style(job.phase()), format_args!("{frame} ")).then(title(job, now))];
     lines.extend(indented(table(job.roles().iter().map(|role| role_row(job, role)).collect())));
+    lines.extend(training::bar(job, now).map(|bar| plain("  ").then(bar).clipped(width.saturating_sub(1))));
     if !remarks(job).is_empty() {
         lines.extend(plain("  ").flow_within(WARY, remarks(job), width.saturating_sub(1), MOST_REMARK_LINES));
     }
@@ -38,10 +39,11 @@ fn restart_counts(job: &Job) -> Vec<String> {
 
 /// A role's name, a bar that shows the states of its replicas, and their counts.
 pub(super) fn role_row(job: &Job, role: &Role) -> Vec<Line> {
-    let counts = job.replicas(role);
+    let (counts, looping) = (job.replicas(role), job.crash_looping(&role.name));
     let shares = [
         (counts.succeeded, GOOD, "█", "succeeded"),
-        (counts.active, BUSY, "▓", "running"),
+        (counts.active.saturating_sub(looping), BUSY, "▓", "running"),
+        (looping, BAD, "!", "crash-looping"),
         (counts.failed, BAD, "x", "failed"),
         (counts.pending, WARY, "░", "pending"),
     ];
@@ -78,9 +80,9 @@ pub fn outcome(job: &Job, hints: &Hints, now: Timestamp, width: usize) -> Vec<Li
     let restart_counts = restart_counts(job).join(" and ");
     let restart_counts = if restart_counts.is_empty() { restart_counts } else { format!(", with {restart_counts}") };
     if job.phase() == Phase::Succeeded {
-        return vec![
-            styled(GOOD.bold(), format_args!("✓ {} succeeded", job.handle())).and(PLAIN, took("in") + &restart_counts),
-        ];
+        let success = styled(GOOD.bold(), format_args!("✓ {} succeeded", job.handle()));
+        let last_step = training::describe(job, now).map(|step| plain("  ").and(DIM, step).clipped(width));
+        return [success.and(PLAIN, took("in") + &restart_counts)].into_iter().chain(last_step).collect();
     }
     let mut lines =
         vec![styled(BAD.bold(), format_args!("✗ {} failed", job.handle())).and(PLAIN, took("after") + &restart_counts)];

@@ -5,9 +5,9 @@ use trainyard_api::common::{Failure, JobCondition, Phase};
 use trainyard_engine::observed::Trouble;
 
 use super::progress::{reason_and_cause, role_row, title, why_it_failed};
-use super::{Hints, commands, incident, indented, remarks, replicas, style, unattended};
+use super::{Hints, commands, incident, indented, remarks, replicas, style, training, unattended};
 use crate::cli::job::{Job, Replica};
-use crate::cli::text::{BAD, BOLD, Columns, DIM, Line, PLAIN, WARY, plain, span, styled, table};
+use crate::cli::text::{BAD, BOLD, Columns, DIM, Line, PLAIN, WARY, last_drawn, plain, span, styled, table};
 
 /// Up to this many replicas get a line each.
 const FEW: u64 = 16;
@@ -18,6 +18,7 @@ pub struct Page<'a> {
     pub job: &'a Job,
     /// `None` if the job's pods could not be read.
     pub replicas: Option<&'a [Replica]>,
+    pub last_output: Option<&'a training::LastOutput>,
     pub every_replica: bool,
     pub hints: &'a Hints,
     pub now: Timestamp,
@@ -27,6 +28,7 @@ pub struct Page<'a> {
 impl Page<'_> {
     pub fn lines(&self) -> Vec<Line> {
         let sections = [
+            ("Progress", self.progress()),
             ("Replicas", self.roles()),
             ("Gang", self.gang()),
             ("Timeline", self.timeline()),
@@ -60,7 +62,16 @@ impl Page<'_> {
         } else {
             remarks(job).split("; ").flat_map(|remark| self.remark(remark)).collect()
         };
-        [vec![title(job, self.now)], leaving, news].concat()
+        let slow_stop = self.remark(&training::slow_stop(job).unwrap_or_default());
+        [vec![title(job, self.now)], leaving, news, slow_stop].concat()
+    }
+
+    fn progress(&self) -> Vec<Line> {
+        let last_line = self.last_output.map(|output| {
+            let who_and_when = format!("{}, {}: ", self.job.short(&output.pod), self.ago(output.time));
+            styled(DIM, who_and_when).and(PLAIN, last_drawn(&output.text))
+        });
+        self.rows(training::bar(self.job, self.now).or(last_line).into_iter().collect())
     }
 
     fn roles(&self) -> Vec<Line> {
@@ -141,7 +152,7 @@ impl Page<'_> {
         let live = if job.is_finished() { &[] } else { self.replicas.unwrap_or_default() };
         let held = live.iter().find_map(|replica| Some((replica, remedy(replica.pod.trouble.as_deref()?)?)));
         let root = if job.is_finished() { reason_and_cause(job).1 } else { job.root_cause() };
-        let root = root.filter(|root| !root.pod.is_empty());
+        let root = root.filter(|root| !root.pod.is_empty() || root.reason == "Hung");
         let advice = match (job.phase(), job.queue()) {
             _ if job.is_unattended(self.now) => unattended(job),
             (Phase::Suspended, Some(queue)) => format!("Kueue starts it once the queue {queue} has quota."),
@@ -182,6 +193,7 @@ fn remedy(trouble: &Trouble) -> Option<&'static str> {
 fn diagnosis(failure: &Failure, job: &Job) -> Option<&'static str> {
     Some(match (failure.reason.as_str(), failure.exit_code) {
         ("OOMKilled", _) => "It ran out of memory: raise its memory limit, or use smaller batches.",
+        ("Hung", _) => "If it was only slow, raise runPolicy.supervision.hangTimeout above its longest pause.",
         ("StartError", _) | (_, Some(126 | 127)) => "Its command could not be run: check that the image has it.",
         _ if failure.disruption && job.is_finished() => {
             "The cluster took the pod away. To restart after that, set runPolicy.recovery."

@@ -99,8 +99,16 @@ fn shown(lines: &[Line]) -> String {
 
 fn page(job: &Job, replicas: &[Replica]) -> String {
     shown(
-        &Page { job, replicas: Some(replicas), every_replica: false, hints: &hints(), now: now(), width: WIDTH }
-            .lines(),
+        &Page {
+            last_output: None,
+            job,
+            replicas: Some(replicas),
+            every_replica: false,
+            hints: &hints(),
+            now: now(),
+            width: WIDTH,
+        }
+        .lines(),
     )
 }
 
@@ -129,7 +137,8 @@ fn the_status_of_a_failed_job_leads_with_its_root_cause() {
 fn the_status_of_a_thousand_replicas_fits_one_screen() {
     let job = large();
     let running = Pod { phase: PodPhase::Running, ..Pod::default() };
-    let trouble = Some(Box::new(Trouble { reason: "ImagePullBackOff".to_owned(), message: String::new() }));
+    let trouble =
+        Some(Box::new(Trouble { reason: "ImagePullBackOff".to_owned(), message: String::new(), public_message: None }));
     let pod =
         |index| if index % 100 == 7 { Pod { trouble: trouble.clone(), ..Pod::default() } } else { running.clone() };
     let mut replicas: Vec<_> = (0..998).map(|index| replica(&job, 1, index, pod(index))).collect();

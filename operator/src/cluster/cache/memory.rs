@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use k8s_openapi::jiff::Timestamp;
 use trainyard_api::common::Phase;
+use trainyard_engine::logs::Logs;
 use trainyard_engine::observed::Refusals;
 
 use crate::cluster::status_writer::StatusWriter;
@@ -17,6 +18,11 @@ pub struct PassMemory {
     pub announced: BTreeSet<String>,
     /// The phase that the last pass worked out, for metrics.
     pub phase: Option<Phase>,
+    /// Whether the last pass found the job silent, for metrics.
+    pub is_silent: bool,
+    pub logs: Logs,
+    /// Since when every plan has wanted to wait for logs.
+    pub logs_awaited_since: Option<Timestamp>,
     pub refusals: Refusals,
     /// How many creates beyond the first may be in flight. It outlasts a pass, which slow admission cuts short.
     pub extra_in_flight: usize,

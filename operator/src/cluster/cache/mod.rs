@@ -12,8 +12,10 @@ mod unowned_changes;
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
+use k8s_openapi::jiff::Timestamp;
 use trainyard_api::common::Phase;
 use trainyard_engine::kinds::{ClusterInfo, KINDS, Kind, StoredJob};
+use trainyard_engine::logs::{Answer, LogRead};
 use trainyard_engine::observed::{Observed, Owned};
 use trainyard_engine::resource::{POD, Resource};
 
@@ -140,9 +142,11 @@ impl Cache {
         self.entries.iter().filter_map(|(id, entry)| Some((id, entry.job.as_ref()?)))
     }
 
-    /// Every job that has had a pass, with its phase.
-    pub(super) fn phases(&self) -> impl Iterator<Item = (&StoredJob, Phase)> {
-        self.entries.values().filter_map(|entry| entry.job.as_ref().zip(entry.memory.phase))
+    /// Every job that has had a pass, with its phase and whether it is silent.
+    pub(super) fn phases(&self) -> impl Iterator<Item = (&StoredJob, Phase, bool)> {
+        self.entries
+            .values()
+            .filter_map(|entry| Some((entry.job.as_ref()?, entry.memory.phase?, entry.memory.is_silent)))
     }
 
     /// One job.
@@ -160,6 +164,19 @@ impl Cache {
         self.unowned.crd_is_ours(name)
     }
 
+    /// The revision of the schema in one of our CRDs.
+    pub(super) fn crd_revision(&self, name: &str) -> Option<u32> {
+        self.unowned.crd_revision(name)
+    }
+
+    /// Takes in the answer to a read that was sent at `began`, and answered at `ended`.
+    pub fn log_was_read(&mut self, id: &str, read: LogRead, answer: Answer, began: Timestamp, ended: Timestamp) {
+        if let Some(memory) = self.memory(id) {
+            memory.logs.record(read, answer, began, ended);
+            self.touch(id);
+        }
+    }
+
     pub(super) fn observed(&self, id: &str, entropy: [u8; 32]) -> Option<Observed<'_>> {
         let Entry { job, owned, memory, kind } = &**self.entries.get(id)?;
         let job = &job.as_ref()?.meta;
@@ -173,6 +190,7 @@ impl Cache {
             nodes: &memory.nodes,
             refusals: &memory.refusals,
             announced: &memory.announced,
+            logs: &memory.logs,
             entropy,
         })
     }

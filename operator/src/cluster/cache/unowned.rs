@@ -44,7 +44,7 @@ pub struct Item {
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Content {
-    Crd { ours: bool },
+    Crd { ours: bool, revision: u32 },
     Info(ClusterInfoItem),
     Request(Request),
 }
@@ -52,7 +52,12 @@ pub enum Content {
 impl Unowned {
     pub fn crd_is_ours(&self, name: &str) -> Option<bool> {
         let crd = self.items.get(&WatchSpec::CRDS)?.values().find(|item| item.name == name)?;
-        Some(crd.content == Content::Crd { ours: true })
+        Some(matches!(crd.content, Content::Crd { ours: true, .. }))
+    }
+
+    pub fn crd_revision(&self, name: &str) -> Option<u32> {
+        let crd = self.items.get(&WatchSpec::CRDS)?.values().find(|item| item.name == name)?;
+        if let Content::Crd { ours: true, revision } = crd.content { Some(revision) } else { None }
     }
 
     pub fn drop_request(&mut self, uid: &str) {

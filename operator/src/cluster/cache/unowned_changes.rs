@@ -140,8 +140,9 @@ fn decode(
         return decode_request(watch_spec.resource, json);
     }
     let content = if watch_spec.resource == CRD {
-        let marker = metadata.labels.as_ref().and_then(|labels| labels.get(keys::SERVED_LABEL));
-        Content::Crd { ours: marker.is_some_and(|value| value == "true") }
+        let label = |key| metadata.labels.as_ref()?.get(key);
+        let revision = label(keys::REVISION_LABEL).and_then(|text| text.parse().ok()).unwrap_or(1);
+        Content::Crd { ours: label(keys::SERVED_LABEL).is_some_and(|value| value == "true"), revision }
     } else {
         Content::Info(ClusterInfoItem::from_json(watch_spec.resource, json)?)
     };

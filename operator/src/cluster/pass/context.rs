@@ -6,6 +6,7 @@ use parking_lot::Mutex;
 use trainyard_api::common::Phase;
 use trainyard_engine::event::{Event, Milestone};
 use trainyard_engine::kinds::{Settings, StoredJob};
+use trainyard_engine::logs::LogRead;
 use trainyard_engine::observed::Write;
 use trainyard_engine::resource::Resource;
 
@@ -45,6 +46,10 @@ pub struct Outcome {
     pub pods: usize,
     /// The job's phase, for the metrics that count jobs.
     pub phase: Option<Phase>,
+    /// Whether the job has a warning that it is silent, for the same metrics.
+    pub is_silent: bool,
+    /// The logs to read. Each answer goes to [`Cache::log_was_read`].
+    pub log_reads: Vec<LogRead>,
     /// What went wrong that the job's status cannot tell.
     pub error: Option<String>,
     /// Whether live reads have kept showing that the cache is behind, so that the job's kind should be listed again.

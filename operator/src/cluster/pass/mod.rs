@@ -5,6 +5,7 @@ mod confirmation;
 mod context;
 mod creation;
 mod error;
+mod logs;
 mod nodes;
 mod removal;
 mod status;
@@ -62,8 +63,13 @@ impl<S: Server> Pass<'_, S> {
         };
 
         let pods = &observed.owned.pods;
-        *self.outcome.lock() =
-            Outcome { wake: plan.wake, pods: pods.len(), phase: plan.status.phase, ..Outcome::default() };
+        *self.outcome.lock() = Outcome {
+            wake: plan.wake,
+            pods: pods.len(),
+            phase: plan.status.phase,
+            is_silent: plan.training.silent_since.is_some(),
+            ..Outcome::default()
+        };
         let (mut deleted_pods, mut premises, mut has_every_pod) = (Vec::new(), None, stored.is_null());
         if let Some(blueprint) = &blueprint {
             deleted_pods.extend(pods.values().filter(|pod| pod.gone).map(|pod| pod.uid.clone()));
@@ -82,7 +88,10 @@ impl<S: Server> Pass<'_, S> {
     async fn carry_out(&self, decision: Decision) -> Result<(), PassError> {
         let Decision { plan, blueprint, status, deleted_pods, premises } = decision;
         if let Some(blueprint) = &blueprint {
-            // What these two steps learn can change the plan, so the next pass makes a new one.
+            // What these three steps learn can change the plan, so the next pass makes a new one.
+            if self.ask_for_logs(&plan) {
+                return Ok(());
+            }
             if !plan.work.strayed_pods.is_empty() {
                 return self.retrieve_pods(blueprint, &plan).await;
             }
@@ -108,7 +117,8 @@ impl<S: Server> Pass<'_, S> {
         match blueprint {
             Some(_) if plan.work.delete_job => self.delete_job().await,
             Some(blueprint) => {
-                let removed = self.remove(&plan.work.removals).await;
+                let evidence = self.keep_evidence(&blueprint, plan.logs.evidence.as_ref());
+                let ((), removed) = futures::join!(evidence, self.remove(&plan.work.removals));
                 self.build(&blueprint, &plan).await.and(removed)
             }
             None => Ok(()),

@@ -3,6 +3,7 @@
 mod admission;
 mod kubelet;
 mod life;
+mod log;
 mod server;
 mod sight;
 mod store;
@@ -24,4 +25,6 @@ pub struct Cluster {
     pub ban: Option<Ban>,
     /// How many seconds the nodes' clocks are ahead. New pods take these in turn.
     pub skews: Vec<i64>,
+    /// The second since which a job has written nothing, by its UID.
+    pub silences: std::collections::BTreeMap<String, i64>,
 }

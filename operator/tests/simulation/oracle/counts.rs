@@ -89,7 +89,7 @@ impl Transition<'_> {
             Some("PodFailed" | "PodEvicted") => sum(&|life| life.was_taken().into()),
             _ => 0,
         };
-        (failures, taken + job.gang_breaks)
+        (failures + job.hangs, taken + job.gang_breaks)
     }
 
     /// Whether a pod stands for its replica in the stored status.
@@ -105,6 +105,10 @@ impl Transition<'_> {
     fn check_incident(&self, charged: Cost, journal: &mut Journal) -> Result<()> {
         let (job, name) = (self.job, self.job.name);
         ensure!(charged.0 + charged.1 == 1, "promise 2: one incident of {name} was charged {charged:?}");
+        if self.next.failures.last().is_some_and(|root| root.reason == "Hung") {
+            ensure!(charged.0 == 1, "promise 2: the hang of {name} was charged as a disruption");
+            return Ok(());
+        }
         let attempt = || job.lives(self.cluster).filter(|life| life.attempt == job.status.attempt);
         if let Some(disruption) = self.began_with_a_disruption() {
             ensure!(

@@ -35,6 +35,8 @@ pub struct Record {
     /// The actions of the Commands that were issued for it.
     pub commands: Vec<&'static str>,
     pub gang_breaks: u32,
+    /// How often it has rightly been found hung.
+    hangs: u32,
     /// The version at which its PodGroup last stopped being Unknown.
     pub gang_mended: u64,
     /// The second in which its user last did something to it.
@@ -52,6 +54,7 @@ impl Record {
             status: JobStatus::default(),
             commands: Vec::new(),
             gang_breaks: 0,
+            hangs: 0,
             gang_mended: 0,
             edited: 0,
             credited: BTreeSet::new(),

@@ -57,6 +57,7 @@ impl Transition<'_> {
             "PermanentExitCode" => under(Restart::ExitCode, &|life| {
                 matches!(life.own_exits[..], [1..128]) || matches!(life.backdated_exit(), Some(1..128))
             }),
+            "Hung" => spec.recovery.is_none() && job.hangs > 0,
             "FatalExitCode" => spec.recovery.is_some() && any(&|life| life.may_have_chosen(FATAL_CODE)),
             "BackoffLimitExceeded" => {
                 let default = spec.recovery.map(|_| 6).or((spec.kind == Kind::Volcano).then_some(2));

@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 use serde_json::Value;
 use trainyard::cluster::{Call, Verb};
-use trainyard_api::common::Phase;
+use trainyard_api::common::{JobStatus, Phase};
 use trainyard_engine::resource::POD;
 
 use super::counts::Transition;
@@ -11,7 +11,7 @@ use super::{Record, common_status, is_finished, stamps};
 use crate::journal::Journal;
 use crate::model::{Banned, Cluster, Life, Node, Verdict, is_stop, owner_of, text};
 use crate::operator::Request;
-use crate::spec::LOST_NODE_TIMEOUT;
+use crate::spec::{HANG_TIMEOUT, LOST_NODE_TIMEOUT};
 
 /// The seconds that an injected container gets after its job has succeeded.
 const INJECTED_GRACE: i64 = 120;
@@ -49,6 +49,7 @@ pub fn check_write(
             ensure!(write.changed, "promise 7: the status of {name} was written, unchanged");
             let next = common_status(status);
             let Request { sights, began, .. } = write.request;
+            check_what_logs_said(job, &next, cluster, journal)?;
             let transition = Transition { job, next: &next, cluster, sights, began: *began };
             transition.check_timers(journal)?;
             transition.check_counts(journal)?;
@@ -138,5 +139,19 @@ fn check_removal(job: &Record, life: &Life, verb: &Verb, cluster: &Cluster, jour
     }
     let recorded = written_off || !job.is_live() || status.ledger.incident_open;
     ensure!(recorded, "promise 1: {name} was deleted before the reason was stored");
+    Ok(())
+}
+
+/// A hang is recorded only after a true silence.
+fn check_what_logs_said(job: &mut Record, next: &JobStatus, cluster: &Cluster, journal: &mut Journal) -> Result<()> {
+    for failure in next.failures.iter().filter(|failure| !job.status.failures.contains(failure)) {
+        journal.reach_if(failure.message.contains("KeyError"), "cause taken from a log");
+        if failure.reason == "Hung" {
+            let silence = cluster.silences.get(&job.uid).map(|since| cluster.store.clock.second() - since);
+            ensure!(job.spec.hang_timeout && silence >= Some(HANG_TIMEOUT), "{} was not hung", job.name);
+            journal.reach("hang");
+            job.hangs += 1;
+        }
+    }
     Ok(())
 }

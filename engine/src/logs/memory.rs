@@ -1,0 +1,279 @@
+//! What the answers so far have shown of one job's logs. It is not stored: losing it only delays a verdict of silence.
+//!
+//! Times are by the operator's clock unless they say otherwise. A node's timestamps are compared only with each other.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use k8s_openapi::jiff::Timestamp;
+
+use super::pattern::{Match, Pattern};
+use super::read::{Answer, Content, Ending, LogRead, Question, Run, Steps, Witness};
+
+/// What is known of one job's logs. Each map is by the name of the pod.
+#[derive(Debug, Default)]
+pub struct Logs {
+    /// The reads that are under way. A pod has at most one of each topic.
+    pending: BTreeSet<(String, Topic)>,
+    pub(crate) readings: BTreeMap<String, (Run, Reading)>,
+    /// The pod that the job's steps come from.
+    pub(crate) track: Option<Box<StepTrack>>,
+    /// When steps were last asked for.
+    pub(crate) steps_asked: Option<Timestamp>,
+    /// The runs whose steps have been read since the job ended, and whether each had ended by then.
+    pub(crate) steps_read: BTreeMap<String, (Run, bool)>,
+    pub(crate) tails: BTreeMap<String, Box<Tail>>,
+    /// Whether the latest read was refused for want of the right.
+    pub(crate) is_forbidden: bool,
+    /// The [fingerprint](crate::Evidence::fingerprint) of the evidence that was last written.
+    pub stored_evidence: Option<u64>,
+}
+
+#[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
+enum Topic {
+    Output,
+    Steps,
+    Tail,
+}
+
+/// What is known of whether a pod writes.
+#[derive(Clone, Copy, Debug)]
+pub enum Reading {
+    /// A read failed at this time, so nothing is known.
+    Unreadable(Timestamp),
+    Known(Output),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Output {
+    /// The node's timestamp of the last line. An empty log has none.
+    pub last_line: Option<Timestamp>,
+    /// The pod has written nothing from this time until `checked`.
+    pub silent_since: Timestamp,
+    pub checked: Timestamp,
+    /// The pod has written something after this time.
+    pub wrote_after: Option<Timestamp>,
+    /// What the latest search for other steps than the job's has shown.
+    pub step_search: Option<StepSearch>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct StepSearch {
+    pub time: Timestamp,
+    /// If the pod had written, but no new step: from when on that is certain.
+    pub stepless_since: Option<Timestamp>,
+}
+
+/// The steps of one run of one pod.
+#[derive(Debug)]
+pub struct StepTrack {
+    pub pod: String,
+    pub run: Run,
+    pub pattern: Pattern,
+    pub step: u64,
+    /// The latest match, and when its step was first read. There is none while the step is known only from the status.
+    pub latest: Option<(Match, Timestamp)>,
+    /// The first and the latest step since the count last began again, each with its node's timestamp.
+    pub pace: Option<[(Timestamp, u64); 2]>,
+    /// The node's timestamp of the last line that was read.
+    pub last_line: Option<Timestamp>,
+    /// The step has not changed from this time until `checked`.
+    pub unchanged_since: Timestamp,
+    pub checked: Timestamp,
+    /// When the step was last seen to change.
+    pub advanced: Option<Timestamp>,
+}
+
+/// The end of a witness's log.
+#[derive(Debug)]
+pub struct Tail {
+    pub uid: String,
+    pub node: String,
+    pub witness: Witness,
+    pub asked: Timestamp,
+    pub was_short: bool,
+    /// There is none if the log could not be read.
+    pub ending: Option<Ending>,
+}
+
+/// When a read was sent, and when its reply came. The kubelet looked at the log at some time between the two.
+#[derive(Clone, Copy)]
+struct Span {
+    began: Timestamp,
+    ended: Timestamp,
+}
+
+impl Logs {
+    /// Notes that a read is sent, and tells whether it is a new one.
+    pub fn begin(&mut self, read: &LogRead) -> bool {
+        self.pending.insert((read.pod.clone(), topic(&read.question)))
+    }
+
+    /// Takes in the answer to a read that was sent at `began`, and answered at `ended`.
+    pub fn record(&mut self, read: LogRead, Answer(content): Answer, began: Timestamp, ended: Timestamp) {
+        self.pending.remove(&(read.pod.clone(), topic(&read.question)));
+        if !matches!(content, Content::Unreadable) {
+            self.is_forbidden = matches!(content, Content::Forbidden);
+        }
+        let span = Span { began, ended };
+        match topic(&read.question) {
+            Topic::Output => self.record_output(read, content, span),
+            Topic::Steps => self.record_steps(&read, content, span),
+            Topic::Tail => self.record_tail(read, content, span),
+        }
+    }
+
+    /// Frees the texts of an incident that needs them no more.
+    pub fn forget_tails(&mut self) {
+        self.tails = BTreeMap::new();
+    }
+
+    /// Frees what is known of the output of pods that run no more.
+    pub fn forget_output(&mut self) {
+        self.readings = BTreeMap::new();
+    }
+
+    pub(crate) fn awaits_a_tail(&self) -> bool {
+        self.pending.iter().any(|(_, topic)| *topic == Topic::Tail)
+    }
+
+    pub(crate) fn reading(&self, pod: &str, run: &Run) -> Option<Reading> {
+        self.readings.get(pod).filter(|(known, _)| known == run).map(|(_, reading)| *reading)
+    }
+
+    fn record_output(&mut self, read: LogRead, content: Content, span: Span) {
+        let known = match self.reading(&read.pod, &read.run) {
+            Some(Reading::Known(output)) => Some(output),
+            Some(Reading::Unreadable(_)) | None => None,
+        };
+        let start_of = |window, end: Timestamp| end.checked_sub(window).unwrap_or(Timestamp::MIN);
+        let output = match (&read.question, content, known) {
+            (Question::LastLine, Content::Line(line), known) => Some(Output::after_last_line(known, line, span)),
+            (Question::Recent(window), Content::Line(Some(_)), Some(known)) => {
+                Some(Output { wrote_after: known.wrote_after.max(Some(start_of(*window, span.began))), ..known })
+            }
+            (Question::Recent(window), Content::Line(None), Some(known))
+            | (Question::RecentSteps { window, .. }, Content::Steps(Steps { span: None, .. }), Some(known)) => {
+                Some(known.after_empty_window(start_of(*window, span.ended), span))
+            }
+            (Question::RecentSteps { pattern, window, step }, Content::Steps(steps), Some(known)) => {
+                let has_other_step = steps.steps.iter().any(|(_, found)| found != step);
+                let is_stepless = !has_other_step && !steps.is_cut;
+                if has_other_step {
+                    self.follow_steps(&read, pattern, Some(*step), steps, span);
+                }
+                let stepless_since = is_stepless.then(|| start_of(*window, span.ended));
+                Some(Output { step_search: Some(StepSearch { time: span.began, stepless_since }), ..known })
+            }
+            _ => None,
+        };
+        self.readings.insert(read.pod, (read.run, output.map_or(Reading::Unreadable(span.ended), Reading::Known)));
+    }
+
+    fn record_steps(&mut self, read: &LogRead, content: Content, span: Span) {
+        let Question::Steps { pattern, known, has_ended, .. } = &read.question else { return };
+        self.steps_asked = Some(span.began);
+        if let Some(has_ended) = has_ended {
+            self.steps_read.insert(read.pod.clone(), (read.run.clone(), *has_ended));
+        }
+        let Content::Steps(steps) = content else { return };
+        match self.track.as_mut().filter(|track| track.run == read.run && track.pattern == *pattern) {
+            Some(track) => track.advance(steps, span),
+            None => self.follow_steps(read, pattern, *known, steps, span),
+        }
+    }
+
+    /// Takes the job's steps from this pod from now on, if it has shown any.
+    fn follow_steps(&mut self, read: &LogRead, pattern: &Pattern, known: Option<u64>, steps: Steps, span: Span) {
+        let Some(step) = steps.latest.as_ref().map(|latest| latest.step).or(known) else { return };
+        let has_advanced = known.is_some_and(|known| known != step);
+        let mut track = StepTrack {
+            pod: read.pod.clone(),
+            run: read.run.clone(),
+            pattern: pattern.clone(),
+            step,
+            latest: None,
+            pace: None,
+            last_line: None,
+            unchanged_since: span.ended,
+            checked: span.began,
+            advanced: None,
+        };
+        track.advance(steps, span);
+        track.advanced = (has_advanced || known.is_none()).then_some(span.ended);
+        self.track = Some(Box::new(track));
+    }
+
+    fn record_tail(&mut self, read: LogRead, content: Content, span: Span) {
+        let Question::Tail { witness, is_short } = read.question else { return };
+        // A pod that has been deleted since an earlier read still had the log that was read then.
+        let earlier =
+            self.tails.remove(&read.pod).filter(|tail| tail.uid == read.run.uid && tail.witness.exit.is_none());
+        let ending =
+            if let Content::Tail(ending) = content { Some(ending) } else { earlier.and_then(|tail| tail.ending) };
+        let tail = Tail { uid: read.run.uid, node: read.node, witness, asked: span.began, was_short: is_short, ending };
+        self.tails.insert(read.pod, Box::new(tail));
+    }
+}
+
+impl Output {
+    /// A log that has just been rotated is empty, so an empty log too is silent only from when it was first seen so.
+    fn after_last_line(known: Option<Self>, last_line: Option<Timestamp>, span: Span) -> Self {
+        match known {
+            Some(known) if known.last_line == last_line => Self { checked: span.began, ..known },
+            _ => Self {
+                last_line,
+                silent_since: span.ended,
+                checked: span.began,
+                wrote_after: known.map(|known| known.checked),
+                step_search: known.and_then(|known| known.step_search),
+            },
+        }
+    }
+
+    /// The log may have been rotated just before it was found to have nothing new. So this silence counts only once a
+    /// later read has found the same last line, and has moved `checked` to its end.
+    fn after_empty_window(self, start: Timestamp, span: Span) -> Self {
+        let silent_since = if self.last_line.is_some() { self.silent_since.min(start) } else { self.silent_since };
+        Self { silent_since, step_search: Some(StepSearch { time: span.began, stepless_since: None }), ..self }
+    }
+}
+
+impl StepTrack {
+    fn advance(&mut self, found: Steps, span: Span) {
+        let (earlier_line, first_line) = (self.last_line, found.span.map(|(first, _)| first));
+        // A reply that does not reach back to the last line that was read may lack a step.
+        let has_no_gap = match (earlier_line, first_line) {
+            (Some(earlier), Some(first)) => first <= earlier && !found.is_cut,
+            (earlier, first) => earlier == first,
+        };
+        let mut has_changed = false;
+        for (time, step) in found.steps.into_iter().filter(|(time, _)| Some(*time) > earlier_line) {
+            self.pace = match self.pace {
+                Some([first, latest]) if step == latest.1 => Some([first, latest]),
+                Some([first, latest]) if step > latest.1 => Some([first, (time, step)]),
+                // Steps begin again with each epoch.
+                Some(_) | None => Some([(time, step); 2]),
+            };
+            has_changed |= std::mem::replace(&mut self.step, step) != step;
+        }
+        if let Some(latest) = found.latest {
+            let first_read = self.latest.as_ref().filter(|(old, _)| old.step == latest.step).map(|(_, time)| *time);
+            self.latest = Some((latest, first_read.unwrap_or(span.ended)));
+        }
+        if has_changed {
+            self.advanced = Some(span.ended);
+        }
+        if has_changed || !has_no_gap {
+            self.unchanged_since = span.ended;
+        }
+        (self.last_line, self.checked) = (found.span.map(|(_, last)| last), span.began);
+    }
+}
+
+fn topic(question: &Question) -> Topic {
+    match question {
+        Question::LastLine | Question::Recent(_) | Question::RecentSteps { .. } => Topic::Output,
+        Question::Steps { .. } => Topic::Steps,
+        Question::Tail { .. } => Topic::Tail,
+    }
+}

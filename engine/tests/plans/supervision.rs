@@ -1,0 +1,185 @@
+//! Silence, hangs, progress and crash loops.
+
+use std::time::Duration;
+
+use serde_json::{Value, json};
+use trainyard_engine::kinds::supervision::parse_supervision;
+
+use crate::manifests::{MASTER, WORKER, dask, kubeflow, pytorch, volcano, with};
+use crate::pods;
+use crate::story::Story;
+
+const HANG: &str = "runPolicy: {supervision: {hangTimeout: 100s}}";
+const STEPS: &str =
+    r"runPolicy: {supervision: {hangTimeout: 100s, progressPattern: 'step (?<step>\d+)/(?<total>\d+)'}}";
+
+fn watched(manifest: Value) -> Story {
+    let mut job = Story::new(manifest);
+    job.cluster.settings.read_logs = true;
+    job.begin().run_all().forget();
+    job
+}
+
+fn pair(patch: &str) -> Story {
+    watched(with(pytorch("Never", "{}"), patch))
+}
+
+impl Story {
+    /// A pod writes a line every `seconds`, so many times.
+    fn writes(&mut self, pod: &str, times: u32, seconds: u64, line: impl Fn(u32) -> String) -> &mut Self {
+        for number in 1..=times {
+            self.wait(seconds);
+            self.cluster.logs.write(pod, &line(number), self.cluster.now);
+        }
+        self
+    }
+
+    fn chats(&mut self, pod: &str, times: u32, seconds: u64) -> &mut Self {
+        self.writes(pod, times, seconds, |_| "alive".to_owned())
+    }
+
+    fn restart_operator(&mut self) -> &mut Self {
+        self.step("the operator restarts", |cluster| drop(cluster.log_memory.take()))
+    }
+}
+
+#[test]
+fn a_job_of_any_kind_that_falls_silent_fails_after_its_time_out_and_within_1_3_times_that() {
+    let kubeflow = [("TFJob", "Worker"), ("XGBoostJob", "Master"), ("JAXJob", "Worker"), ("PaddleJob", "Worker")]
+        .map(|(kind, role)| kubeflow(kind, &[role]))
+        .into_iter()
+        .chain([kubeflow("MPIJob", &["Launcher", "Worker"]), pytorch("Never", "{}")]);
+    for manifest in kubeflow.chain([dask(), volcano(2)]) {
+        for lag in [0, 3600] {
+            let mut job = watched(with(manifest.clone(), HANG));
+            job.cluster.logs.lag = Duration::from_secs(lag);
+            let last = job.cluster.pods_where(|_| true).pop().unwrap();
+            job.chats(&last, 9, 37).wait(99).expect("Running").wait(31).expect("Failed Hung");
+        }
+    }
+}
+
+#[test]
+fn with_recovery_a_hang_is_a_counted_restart_of_the_whole_job_and_the_next_attempt_has_its_whole_time() {
+    let mut job = watched(with(pytorch("Never", "{recovery: {}}"), HANG));
+    job.chats(MASTER, 1, 1).wait(130).carry_on().expect("Running attempt=1 restarts=1 created=2");
+    job.wait(95).expect("Running attempt=1 restarts=1 created=2");
+    assert_eq!(job.common()["failures"][0]["reason"], "Hung");
+}
+
+#[test]
+fn pods_that_take_turns_to_write_are_not_hung_across_restarts_of_the_operator() {
+    let mut job = pair(HANG);
+    for pod in [MASTER, WORKER].repeat(4) {
+        job.chats(pod, 1, 90).wait(5).restart_operator();
+    }
+    job.chats(MASTER, 1, 90).chats(WORKER, 1, 95).chats(MASTER, 1, 95).expect("Running");
+}
+
+#[test]
+fn a_log_that_has_just_been_rotated_proves_no_silence() {
+    let mut job = pair(HANG);
+    for _ in 0..4 {
+        job.chats(WORKER, 4, 60).wait(20).cluster.logs.lines.clear();
+        job.wait(10).restart_operator();
+    }
+    job.expect("Running").wait(130).expect("Failed Hung");
+}
+
+#[test]
+fn a_new_operator_finds_a_silence_that_began_before_it() {
+    let mut job = pair(HANG);
+    job.chats(MASTER, 1, 1).chats(WORKER, 1, 1).wait(80).restart_operator().wait(45).expect("Failed Hung");
+}
+
+#[test]
+fn an_unreadable_log_is_never_a_hang() {
+    let mut job = pair(HANG);
+    job.cluster.unreadable = Some(WORKER);
+    job.wait(1000).expect("Running");
+}
+
+#[test]
+fn a_healthy_job_costs_the_same_whatever_its_size() {
+    let reads = [1, 300].map(|workers| {
+        let mut job = pair(&format!("pytorchReplicaSpecs: {{Worker: {{replicas: {workers}}}}}"));
+        job.chats(MASTER, 20, 60).cluster.log_reads.get()
+    });
+    assert_eq!(reads, [4, 4]);
+}
+
+#[test]
+fn by_default_a_silence_only_brings_a_warning_which_goes_when_output_resumes() {
+    let mut job = pair("{}");
+    job.chats(MASTER, 1, 1).chats(WORKER, 1, 1).wait(1300).expect("Running").expect_message("silent since");
+    let since = job.common()["training"]["silentSince"].clone();
+    assert_eq!(job.restart_operator().wait(3600).common()["training"]["silentSince"], since);
+    job.chats(WORKER, 1, 1).wait(300);
+    assert_eq!([&job.common()["message"], &job.common()["training"]], [&json!("2/2 pods running"), &Value::Null]);
+    assert_eq!(job.text().matches("Warning Silent").count(), 1, "{}", job.text());
+}
+
+#[test]
+fn the_default_time_out_spares_a_job_that_started_before_it_and_one_that_has_never_written() {
+    let default = Some(parse_supervision("hangTimeout: 100s").unwrap());
+    let mut earlier = pair("{}");
+    earlier.cluster.settings.default_supervision.clone_from(&default);
+    earlier.chats(MASTER, 1, 1).restart_operator().wait(500).expect("Running");
+
+    let mut later = Story::new(pytorch("Never", "{}"));
+    (later.cluster.settings.read_logs, later.cluster.settings.default_supervision) = (true, default);
+    later.begin().run_all().forget().wait(500).expect("Running").chats(WORKER, 1, 1).wait(130).expect("Failed Hung");
+}
+
+#[test]
+fn once_a_pattern_has_matched_only_a_changed_step_counts_until_the_total() {
+    let mut stuck = pair(STEPS);
+    stuck.chats(WORKER, 30, 10).writes(WORKER, 30, 10, |number| format!("step {}/900", number % 7)).expect("Running");
+    stuck.chats(MASTER, 4, 10).chats(WORKER, 5, 10).expect("Running").chats(MASTER, 4, 10).expect("Failed Hung");
+
+    let mut saving = pair(STEPS);
+    saving.writes(MASTER, 9, 10, |number| format!("step {number}/9")).chats(MASTER, 50, 10).expect("Running");
+    saving.wait(130).expect("Failed Hung");
+}
+
+#[test]
+fn a_step_in_another_pod_or_one_that_may_have_scrolled_by_is_no_hang() {
+    let mut job = pair(STEPS);
+    job.writes(MASTER, 3, 10, |number| format!("step {number}/900"));
+    job.writes(WORKER, 10, 60, |number| format!("step {}/900", number + 3)).expect("Running");
+    job.writes(WORKER, 40, 10, |_| "noise\n".repeat(1200)).expect("Running");
+}
+
+#[test]
+fn the_remaining_time_follows_from_the_pace_of_this_attempt() {
+    let mut job = pair(r"runPolicy: {supervision: {progressPattern: '(?<step>\d+)/(?<total>\d+) loss=(?<loss>\S+)'}}");
+    job.writes(MASTER, 10, 6, |number| format!("\x1b[1m0/100 loss=9\r{number}/100 loss=0.{number}\x1b[0m"));
+    job.writes(MASTER, 10, 6, |number| format!("{}/100 loss=0.5", number + 10)).wait(30);
+    let progress = &job.common()["training"]["progress"];
+    assert_eq!(
+        [&progress["step"], &progress["total"], &progress["metrics"]["loss"]],
+        [&json!(20), &json!(100), &json!("0.5")]
+    );
+    assert!((240..=480).contains(&progress["remainingSeconds"].as_u64().unwrap()), "{progress}");
+}
+
+#[test]
+fn a_crash_loop_does_not_look_healthy_between_its_crashes() {
+    let mut job = Story::running(pytorch("OnFailure", "{}"));
+    for _ in 0..3 {
+        job.exit(WORKER, 1);
+    }
+    job.expect_message("1/2 pods running, 1 crash-looping").expect_message("set runPolicy.backoffLimit");
+    assert_eq!(job.common()["training"]["crashLooping"], json!({"Worker": 1}));
+    assert_eq!(job.wait(60).common()["message"], "2/2 pods running");
+}
+
+#[test]
+fn a_pod_that_held_up_a_restart_by_ignoring_sigterm_is_named() {
+    let mut job = Story::running(pytorch("Never", "{recovery: {restart: Job}}"));
+    job.exit(WORKER, 1).wait(29).pod(MASTER, "is killed", |pod, now| {
+        pods::end(pod, 137, now);
+        pod["status"]["containerStatuses"][0]["state"]["terminated"]["reason"] = json!("Error");
+    });
+    assert_eq!(job.common()["training"]["slowStop"], json!({"pod": MASTER, "seconds": 30}));
+}
