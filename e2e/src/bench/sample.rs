@@ -33,6 +33,10 @@ pub enum Figure {
     Restart,
     /// The writes that the restart caused.
     RestartWrites,
+    /// The operator's requests for logs while jobs are watched.
+    LogReads,
+    /// The most of those in one second.
+    LogRate,
 }
 
 impl Figure {
@@ -49,12 +53,15 @@ impl Figure {
             Self::Conflicts => "Conflicts",
             Self::Restart => "Restart, s",
             Self::RestartWrites => "Restart writes",
+            Self::LogReads => "Log reads",
+            Self::LogRate => "Most a second",
         }
     }
 
     /// A value with about three significant digits.
     pub(super) fn show(self, value: f64) -> String {
-        let is_count = matches!(self, Self::Writes | Self::Conflicts | Self::RestartWrites);
+        let is_count =
+            matches!(self, Self::Writes | Self::Conflicts | Self::RestartWrites | Self::LogReads | Self::LogRate);
         let decimals = if is_count { 0 } else { usize::from(value < 100.0) + usize::from(value < 10.0) };
         format!("{value:.decimals$}")
     }

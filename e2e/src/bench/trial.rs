@@ -1,7 +1,8 @@
 //! One workload, run once against one contender.
 
 use std::cell::{Cell, RefCell};
-use std::time::Instant;
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use futures::{StreamExt, TryStreamExt, stream, try_join};
@@ -15,11 +16,13 @@ use super::sample::{Figure, Sample};
 use super::stage::{NAMESPACE, Stage};
 use super::usage::Usage;
 use super::workload::{Framework, Jobs, Workload};
-use crate::Json;
 use crate::sandbox::{Request, Sandbox};
+use crate::{Json, LogServer};
 
 /// How many churning jobs exist at a time.
 const CHURNING: usize = 48;
+/// How long healthy jobs are watched. At its defaults, Trainyard checks each for silence twice in this time.
+const WATCH: Duration = Duration::from_secs(630);
 
 /// Runs a workload on a fresh control plane. `inspect` may look at the cluster before it goes.
 pub fn measure(workload: Workload, contender: &Contender, inspect: impl FnOnce(&Sandbox)) -> Result<Sample> {
@@ -30,6 +33,7 @@ pub fn measure(workload: Workload, contender: &Contender, inspect: impl FnOnce(&
         (Workload::Life(jobs), Contender::Bare) => trial.bare(jobs),
         (Workload::Life(jobs), Contender::IndexedJob) => trial.indexed(jobs),
         (Workload::Life(jobs), _) => trial.life(jobs),
+        (Workload::Watched(jobs), _) => trial.watched(jobs),
         (Workload::Foreign(pods), _) => trial.foreign(pods),
         (Workload::Churn(count), _) => trial.churn(Jobs { framework: Framework::PyTorch, count, replicas: 2 }),
     }?;
@@ -106,6 +110,38 @@ impl Trial<'_> {
             };
             ensure!(began.elapsed() < PATIENCE / 10, "{} is not {condition}: {}", behind.name(), behind["status"]);
         }
+    }
+
+    /// Measures only what happens once all pods run.
+    fn watched(&mut self, jobs: Jobs) -> Result<()> {
+        let kubelet = LogServer::start(self.stage.sandbox, "played")?;
+        self.start_operator(jobs.framework)?;
+        let on_the_node = |name: String| {
+            let mut manifest = jobs.manifest(&name);
+            let roles = manifest["spec"]["pytorchReplicaSpecs"].as_object_mut().into_iter().flatten();
+            roles.for_each(|(_, role)| role["template"]["spec"]["nodeName"] = kubelet.node().into());
+            manifest
+        };
+        let (user, resource) = (&self.stage.user, jobs.framework.resource());
+        let work = user.create_all(&resource, jobs.names().map(on_the_node));
+        self.stage.run(time_start(user, jobs.pods(), jobs.pods(), work, async { Ok(()) }))?;
+        let (running, began) = (self.advance(jobs, Phase::Running)?, Timestamp::now());
+        std::thread::sleep(WATCH);
+        let ended = self.stage.usage()?;
+
+        let mut requests = self.stage.sandbox.requests(Some(NAMESPACE))?;
+        requests.retain(|request| request.time >= began);
+        let mut reads_by_second = BTreeMap::<i64, usize>::new();
+        for read in requests.iter().filter(|request| request.subresource == "log") {
+            ensure!(read.code == 200, "the played kubelet did not serve {read:?}");
+            *reads_by_second.entry(read.time.as_second()).or_default() += 1;
+        }
+        self.sample.count(Figure::LogReads, reads_by_second.values().sum());
+        self.sample.count(Figure::LogRate, reads_by_second.values().copied().max().unwrap_or(0));
+        requests.retain(Request::is_write);
+        self.sample.count_writes(&requests);
+        self.sample.figures.extend([(Figure::Cpu, ended.cpu - running.cpu), (Figure::Peak, ended.peak)]);
+        Ok(())
     }
 
     /// The operator sees the pods come, and after a restart finds them there.

@@ -8,12 +8,15 @@ use kube::core::{ApiResource, GroupVersionKind};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
-/// One line of the benchmark. It is written as `pytorch-250x4`, `tf-1x1000`, `foreign-10000` or `churn-3600`.
+/// One line of the benchmark. It is written as `pytorch-250x4`, `tf-1x1000`, `watched-2500x2`,
+/// `foreign-10000` or `churn-3600`.
 #[derive(Clone, Copy, Debug, Deserialize, Eq, Ord, PartialEq, PartialOrd, Serialize)]
 #[serde(into = "String", try_from = "String")]
 pub enum Workload {
     /// Jobs are submitted at once, run and succeed. The operator is restarted while they run.
     Life(Jobs),
+    /// Jobs run and write to their logs, while the operator looks for silence.
+    Watched(Jobs),
     /// This many pods that belong to no job appear.
     Foreign(u32),
     /// This many small jobs succeed and expire, a few at a time.
@@ -137,17 +140,17 @@ impl FromStr for Workload {
     type Err = anyhow::Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        const FORMS: &str =
-            "write pytorch-JOBSxREPLICAS, tf-JOBSxREPLICAS, foreign-PODS or churn-JOBS, with numbers from 1";
+        const FORMS: &str = "write pytorch-JOBSxREPLICAS, tf-JOBSxREPLICAS, watched-JOBSxREPLICAS, foreign-PODS or churn-JOBS, with numbers from 1";
         let number = |text: &str| text.parse().ok().filter(|&number: &u32| number > 0).context(FORMS);
         let (word, size) = text.split_once('-').context(FORMS)?;
-        let life = |framework| {
+        let jobs = |framework| {
             let (count, replicas) = size.split_once('x').context(FORMS)?;
-            Ok(Self::Life(Jobs { framework, count: number(count)?, replicas: number(replicas)? }))
+            anyhow::Ok(Jobs { framework, count: number(count)?, replicas: number(replicas)? })
         };
         match word {
-            "pytorch" => life(Framework::PyTorch),
-            "tf" => life(Framework::TensorFlow),
+            "pytorch" => jobs(Framework::PyTorch).map(Self::Life),
+            "tf" => jobs(Framework::TensorFlow).map(Self::Life),
+            "watched" => jobs(Framework::PyTorch).map(Self::Watched),
             "foreign" => number(size).map(Self::Foreign),
             "churn" => number(size).map(Self::Churn),
             _ => bail!(FORMS),
@@ -164,6 +167,7 @@ impl fmt::Display for Workload {
             Self::Life(Jobs { framework: Framework::TensorFlow, count, replicas }) => {
                 write!(out, "tf-{count}x{replicas}")
             }
+            Self::Watched(Jobs { count, replicas, .. }) => write!(out, "watched-{count}x{replicas}"),
             Self::Foreign(pods) => write!(out, "foreign-{pods}"),
             Self::Churn(jobs) => write!(out, "churn-{jobs}"),
         }
@@ -190,7 +194,7 @@ mod tests {
 
     #[test]
     fn a_workload_is_read_as_it_is_written() {
-        for text in ["pytorch-250x4", "tf-1x1000", "foreign-10000", "churn-3600"] {
+        for text in ["pytorch-250x4", "tf-1x1000", "watched-9x2", "foreign-10000", "churn-3600"] {
             assert_eq!(text.parse::<Workload>().unwrap().to_string(), text);
         }
     }

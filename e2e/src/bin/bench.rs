@@ -12,7 +12,7 @@ use trainyard_e2e::sandbox::{exit_code, progress};
 #[derive(Parser)]
 #[command(bin_name = "cargo bench-scale")]
 struct Options {
-    /// Each is pytorch-JOBSxREPLICAS, tf-JOBSxREPLICAS, foreign-PODS or churn-JOBS
+    /// Each is pytorch-JOBSxREPLICAS, tf-JOBSxREPLICAS, watched-JOBSxREPLICAS, foreign-PODS or churn-JOBS
     #[arg(default_values = [
         "pytorch-1x1000", "pytorch-250x4", "pytorch-1x5000", "pytorch-2500x4",
         "tf-1x1000", "foreign-10000", "churn-3600",

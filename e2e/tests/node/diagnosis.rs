@@ -92,7 +92,8 @@ fn an_out_of_memory_kill_is_the_cause_and_not_the_peers_that_exit_1_after_it() {
     for peer in ["pytorch-master-0", "pytorch-worker-0"] {
         assert_eq!(trial.wait_stopped(peer).at("/status/containerStatuses/0/state/terminated/exitCode"), 1);
     }
-    let state = job.get();
+    let state = job.wait_contains("/status/message", "pytorch-worker-1 on node-0: OOMKilled");
+    crate::root_causes::save_fixtures(&trial, "out-of-memory");
     let cause = state.at("/status/failures/0");
     assert_eq!([&cause["pod"], &cause["node"], &cause["reason"]], ["pytorch-worker-1", NODE_NAME, "OOMKilled"]);
     assert_eq!(cause["exitCode"], 137);

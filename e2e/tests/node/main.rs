@@ -10,5 +10,7 @@ mod frameworks;
 mod helm;
 mod mpi;
 mod recovery;
+mod root_causes;
 mod sdk;
+mod silence;
 mod trial;

@@ -1,4 +1,6 @@
-//! The checkpointing example, killed and evicted.
+//! The checkpointing example, killed, evicted and hung.
+
+use std::sync::LazyLock;
 
 use anyhow::ensure;
 use serde_json::{Value, json};
@@ -10,8 +12,8 @@ use crate::trial::{Trial, killable, run_shell};
 const PODS: [&str; 3] = ["checkpoint-master-0", "checkpoint-worker-0", "checkpoint-worker-1"];
 const MASTER: &str = PODS[0];
 
-/// Applies the example with a fresh volume. Its first `slow_attempts` are too slow to finish.
-fn apply(trial: &Trial, slow_attempts: u32) -> Object {
+/// Applies the example with a fresh volume and a shell script as its command, after `edit` has changed its job.
+fn apply_with(trial: &Trial, script: &str, edit: impl FnOnce(&mut Value)) -> Object {
     trial.create(&json!({
         "apiVersion": "v1",
         "kind": "PersistentVolume",
@@ -23,17 +25,23 @@ fn apply(trial: &Trial, slow_attempts: u32) -> Object {
             "hostPath": {"path": trial.cluster().dir().join(trial.name()), "type": "DirectoryOrCreate"},
         },
     }));
+    trial.apply_edited_example("pytorch/checkpoint.yaml", |job| {
+        for role in ["Master", "Worker"] {
+            let pod = &mut job["spec"]["pytorchReplicaSpecs"][role]["template"]["spec"];
+            run_shell(pod, script);
+            killable(pod);
+        }
+        edit(job);
+    })
+}
+
+/// Its first `slow_attempts` are too slow to finish.
+fn apply(trial: &Trial, slow_attempts: u32) -> Object {
     let script = format!(
         r#"if [ "$TRAINYARD_ATTEMPT" -lt {slow_attempts} ]; then export STEP_SECONDS=0.5; else export STEP_SECONDS=0; fi
         exec python /example/checkpoint.py"#
     );
-    trial.apply_edited_example("pytorch/checkpoint.yaml", |job| {
-        for role in ["Master", "Worker"] {
-            let pod = &mut job["spec"]["pytorchReplicaSpecs"][role]["template"]["spec"];
-            run_shell(pod, &script);
-            killable(pod);
-        }
-    })
+    apply_with(trial, &script, |_| {})
 }
 
 /// The number that first follows `prefix` in a log.
@@ -43,15 +51,15 @@ fn number_after(log: &str, prefix: &str) -> u32 {
     rest.split_whitespace().next().unwrap().parse().unwrap()
 }
 
-fn undisturbed_model() -> Option<String> {
+static UNDISTURBED_MODEL: LazyLock<Option<String>> = LazyLock::new(|| {
     let trial = Trial::start(&[FRAMEWORKS])?;
     apply(&trial, 0).wait_condition("Succeeded");
     Some(trial.assert_trained_by(&PODS))
-}
+});
 
 #[test]
 fn a_killed_worker_and_an_evicted_master_cost_no_progress_and_are_named_as_causes() {
-    let Some(undisturbed) = undisturbed_model() else { return };
+    let Some(undisturbed) = UNDISTURBED_MODEL.clone() else { return };
     let Some(trial) = Trial::start(&[FRAMEWORKS]) else { return };
     let job = apply(&trial, 2);
 
@@ -81,4 +89,51 @@ fn a_killed_worker_and_an_evicted_master_cost_no_progress_and_are_named_as_cause
     let causes: Vec<&Value> = status.items("/failures").iter().map(|failure| &failure["pod"]).collect();
     assert_eq!(causes, ["checkpoint-worker-1", MASTER], "{status:#}");
     assert_eq!(status.at("/failures/0/exitCode"), 137);
+}
+
+/// In the first attempt, rank 2 sleeps before the collective of step 25. Each rank writes while PyTorch loads, which takes
+/// long on a busy machine.
+const SLEEPER: &str = r#"export STEP_SECONDS=0
+exec python -c "
+import os, sys, threading, time
+loaded = threading.Event()
+def report():
+    while not loaded.wait(2): print('loading')
+threading.Thread(target=report).start()
+sys.path.append('/example')
+import checkpoint
+make_batch = checkpoint.make_batch
+def sleepy(seed, rows=64):
+    loaded.set()
+    if seed == 25 * 3 + 2 and os.environ['TRAINYARD_ATTEMPT'] == '0':
+        print('asleep')
+        time.sleep(3600)
+    return make_batch(seed, rows)
+checkpoint.make_batch = sleepy
+checkpoint.main()
+""#;
+
+#[test]
+fn a_job_in_which_one_rank_sleeps_before_a_collective_is_restarted_and_ends_with_the_same_weights() {
+    let Some(undisturbed) = UNDISTURBED_MODEL.clone() else { return };
+    let Some(trial) = Trial::start(&[FRAMEWORKS]) else { return };
+    let job = apply_with(&trial, SLEEPER, |job| {
+        job["spec"]["runPolicy"]["supervision"] = json!({"hangTimeout": "15s"});
+        for role in ["Master", "Worker"] {
+            job["spec"]["pytorchReplicaSpecs"][role]["template"]["spec"]["terminationGracePeriodSeconds"] = 4.into();
+        }
+    });
+    trial.wait_log("checkpoint-worker-1", "asleep");
+    let fell_asleep = trial.kubectl(&["logs", "--timestamps", "--tail=1", "checkpoint-worker-1"]);
+
+    let status = job.wait_condition("Succeeded")["status"].clone();
+    println!("{fell_asleep}was found hung at {}", status.at("/failures/0/time"));
+    assert_eq!(trial.assert_trained_by(&PODS), undisturbed);
+    assert_eq!(
+        [&status["attempt"], &status["restarts"], status.at("/training/slowStop/seconds")],
+        [1, 1, 4],
+        "{status:#}"
+    );
+    assert_eq!(status.at("/failures/0/reason"), "Hung");
+    assert!(trial.cli("logs checkpoint --attempt 0", "").exits(0).out.contains("saved step=20"));
 }

@@ -7,6 +7,7 @@ mod cost;
 mod encodings;
 mod isolation;
 mod life;
+mod logs;
 mod messages;
 mod outages;
 mod recovery;
