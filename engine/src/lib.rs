@@ -64,7 +64,6 @@ pub fn plan(
     let report = report::report(&inputs, stored, &state, &training, &transitions, &waits);
     Plan {
         store_first: transitions.iter().any(Transition::is_decision) || report.status.phase != stored.phase,
-        starts_new_job: starts_new_job(&inputs, stored, &work),
         rests_on_absence,
         absent_pods: if rests_on_absence { inputs.pods.absent() } else { Vec::new() },
         rests_on_expiry: inputs.clock.latest_expiry(),
@@ -98,15 +97,6 @@ pub fn plan_undecodable(
         milestones: report.milestones,
         ..Plan::default()
     }
-}
-
-fn starts_new_job(inputs: &Inputs<'_>, stored: &JobStatus, work: &Work) -> bool {
-    let observed = inputs.observed;
-    let untouched = *stored == JobStatus::default() && observed.owned.pods.is_empty() && observed.refusals.is_empty();
-    untouched
-        && inputs.blueprint.job.generation == state::FIRST_GENERATION
-        && work.removals.is_empty()
-        && work.replicas.iter().any(|replica| replica.pod)
 }
 
 #[cfg(test)]

@@ -19,9 +19,6 @@ pub struct Plan {
     /// Whether the status holds a new decision, and so must be stored before any of the work. If not, it only has newer
     /// counts and messages, which a later plan can work out again.
     pub store_first: bool,
-    /// Whether the status says no more than that a new job's pods are being created. A later plan can tell that from
-    /// the pods, so they may be created first.
-    pub starts_new_job: bool,
     /// Whether the plan takes a pod's absence as fact. It then holds only if a live read finds no other pod.
     pub rests_on_absence: bool,
     /// If so, the names of the replicas for which it knows of no pod.

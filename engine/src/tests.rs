@@ -226,13 +226,12 @@ fn a_delete_that_the_api_server_left_half_done_is_repeated() {
 fn pods_created_ahead_of_the_first_status_give_the_job_its_start_and_its_milestones() {
     let mut job = Job::of(1);
     let opening = job.plan();
-    assert!(opening.starts_new_job && !job.plan().starts_new_job);
     job.status = JobStatus::default();
     job.put(0, Some(0));
     job.owned.pods.values_mut().for_each(|pod| pod.stamps.fingerprint = Some(1));
     job.now += Duration::from_mins(1);
     let late = job.plan();
-    assert_eq!((late.starts_new_job, &late.status.start_time), (false, &opening.status.start_time));
+    assert_eq!(late.status.start_time, opening.status.start_time);
     assert_eq!(late.status.ledger.first_generation, opening.status.ledger.first_generation);
     assert!(matches!(late.milestones[..], [Milestone::Created, Milestone::Succeeded, Milestone::Started(_)]));
 }

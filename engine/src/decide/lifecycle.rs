@@ -32,7 +32,7 @@ impl<'a> Decider<'a> {
         (is_fresh || is_first_try).then(|| invalid.message.clone())
     }
 
-    /// Records the launch of a new job whose pods were created [ahead of its status](crate::Plan::starts_new_job).
+    /// Records the launch of a job that has our pods and no status yet, as an earlier release could leave it under load.
     pub(super) fn adopt_pods_created_ahead(&mut self) {
         let state = self.state();
         if state.start_time.is_some() || state.lifecycle != Lifecycle::Active(Activity::Pending) {

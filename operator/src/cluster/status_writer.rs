@@ -12,8 +12,6 @@ const COALESCING: Duration = Duration::from_secs(1);
 pub enum StatusChange {
     /// It holds a decision, which must be stored before it is acted on.
     Decision,
-    /// It is a new job's first, and says only that the job's pods are being created.
-    NewJob,
     /// Only its counts and messages are newer. `has_work` tells whether its plan writes anything else.
     Summary { has_work: bool },
 }
@@ -22,8 +20,6 @@ pub enum StatusChange {
 pub enum When {
     #[default]
     Now,
-    /// The next pass stores it, once this one has done its work.
-    NextPass,
     /// A pass at this time stores whatever the status has become by then.
     At(Timestamp),
 }
@@ -48,9 +44,7 @@ impl StatusWriter {
         let yields = is_busy && !self.yielded_once;
         let yielded_once = self.yielded_once || yields;
         match change {
-            // The status then has the pods' counts too, which saves a write that costs as much as several pods.
-            StatusChange::NewJob if yields => (Self { yielded_once, ..self }, When::NextPass),
-            StatusChange::NewJob | StatusChange::Decision => (self, When::Now),
+            StatusChange::Decision => (self, When::Now),
             StatusChange::Summary { has_work } => {
                 let waits_anew = match self.quiet_until {
                     Some(_) => yields,
@@ -104,12 +98,6 @@ mod tests {
     fn under_load_a_summary_yields_once() {
         let changes = [0, 5000, 5500, 6000].map(|millis| (millis, SUMMARY, true));
         assert_eq!(schedule(&changes), [When::Now, When::At(at(6000)), When::At(at(6000)), When::Now]);
-    }
-
-    #[test]
-    fn only_under_load_does_a_new_job_get_its_pods_first_and_only_once() {
-        assert_eq!(schedule(&[(0, StatusChange::NewJob, false)]), [When::Now]);
-        assert_eq!(schedule(&[(0, StatusChange::NewJob, true); 2]), [When::NextPass, When::Now]);
     }
 
     #[test]

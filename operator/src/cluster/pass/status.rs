@@ -13,9 +13,7 @@ use crate::cluster::wire::Encoded;
 impl<S: Server> Pass<'_, S> {
     /// Stores a status that differs from the stored one, unless it can wait. Tells whether it was stored.
     pub(super) async fn store_or_defer(&self, plan: &Plan, status: Value) -> Result<bool, PassError> {
-        let change = if plan.starts_new_job {
-            StatusChange::NewJob
-        } else if plan.store_first {
+        let change = if plan.store_first {
             StatusChange::Decision
         } else {
             StatusChange::Summary { has_work: plan.work.writes() }
@@ -28,7 +26,6 @@ impl<S: Server> Pass<'_, S> {
         });
         match when {
             When::Now => return self.store(plan, status).await.map(|()| true),
-            When::NextPass => self.context.cache.lock().touch(self.id()),
             When::At(time) => self.wake_by(time),
         }
         Ok(false)
