@@ -50,8 +50,8 @@ impl Webhook {
     #[track_caller]
     pub fn install(ns: &Namespace, resources: &[&str]) -> Self {
         let (port, state, dir) = (Port::reserve().or_fail(), Arc::<State>::default(), ns.cluster().dir());
-        let served = state.clone();
-        let server = tls::serve(dir, &port, move |request| review(served.clone(), request)).or_fail();
+        let shared = state.clone();
+        let server = tls::serve(dir, &port, move |request| review(shared.clone(), request)).or_fail();
         let authority = ByteString(fs::read(dir.join("ca.crt")).map_err(Into::into).or_fail());
         let rule = |resources: &[&str]| json!({"apiGroups": ["*"], "apiVersions": ["*"], "operations": ["CREATE", "UPDATE"], "resources": resources});
         let hook = |name: &str, resources: &[&str], labels: Value| {

@@ -117,6 +117,7 @@ pub struct Quorum {
 
 /// A job's limits and switches.
 #[derive(Clone, Debug, Default, PartialEq)]
+#[expect(clippy::struct_excessive_bools, reason = "these are independent switches")]
 pub struct Policy {
     /// Another controller runs the job, so nothing is written.
     pub managed_elsewhere: bool,

@@ -101,7 +101,7 @@ mod tests {
     fn bad_supervision_text_gets_one_line_with_the_field_and_the_fix() {
         let groups = (0..9).map(|number| format!("(?<m{number}>x)")).collect::<Vec<_>>().concat();
         for (text, fix) in [
-            ("".to_owned(), "a YAML map"),
+            (String::new(), "a YAML map"),
             ("hangtimeout: 5m".to_owned(), "use hangTimeout, progressPattern"),
             ("hangTimeout: 30".to_owned(), "supervision.hangTimeout: 30 is not valid: use a number and a unit"),
             ("hangTimeout: 0s".to_owned(), "supervision.hangTimeout: use at least 1s"),

@@ -156,7 +156,7 @@ impl Logs {
                 Some(known.after_empty_window(start_of(*window, span.ended), span))
             }
             (Question::RecentSteps { pattern, window, step }, Content::Steps(steps), Some(known)) => {
-                let has_other_step = steps.steps.iter().any(|(_, found)| found != step);
+                let has_other_step = steps.found.iter().any(|(_, found)| found != step);
                 let is_stepless = !has_other_step && !steps.is_cut;
                 if has_other_step {
                     self.follow_steps(&read, pattern, Some(*step), steps, span);
@@ -239,15 +239,15 @@ impl Output {
 }
 
 impl StepTrack {
-    fn advance(&mut self, found: Steps, span: Span) {
-        let (earlier_line, first_line) = (self.last_line, found.span.map(|(first, _)| first));
+    fn advance(&mut self, steps: Steps, span: Span) {
+        let (earlier_line, first_line) = (self.last_line, steps.span.map(|(first, _)| first));
         // A reply that does not reach back to the last line that was read may lack a step.
         let has_no_gap = match (earlier_line, first_line) {
-            (Some(earlier), Some(first)) => first <= earlier && !found.is_cut,
+            (Some(earlier), Some(first)) => first <= earlier && !steps.is_cut,
             (earlier, first) => earlier == first,
         };
         let mut has_changed = false;
-        for (time, step) in found.steps.into_iter().filter(|(time, _)| Some(*time) > earlier_line) {
+        for (time, step) in steps.found.into_iter().filter(|(time, _)| Some(*time) > earlier_line) {
             self.pace = match self.pace {
                 Some([first, latest]) if step == latest.1 => Some([first, latest]),
                 Some([first, latest]) if step > latest.1 => Some([first, (time, step)]),
@@ -256,7 +256,7 @@ impl StepTrack {
             };
             has_changed |= std::mem::replace(&mut self.step, step) != step;
         }
-        if let Some(latest) = found.latest {
+        if let Some(latest) = steps.latest {
             let first_read = self.latest.as_ref().filter(|(old, _)| old.step == latest.step).map(|(_, time)| *time);
             self.latest = Some((latest, first_read.unwrap_or(span.ended)));
         }
@@ -266,7 +266,7 @@ impl StepTrack {
         if has_changed || !has_no_gap {
             self.unchanged_since = span.ended;
         }
-        (self.last_line, self.checked) = (found.span.map(|(_, last)| last), span.began);
+        (self.last_line, self.checked) = (steps.span.map(|(_, last)| last), span.began);
     }
 }
 

@@ -93,7 +93,7 @@ pub(super) struct Steps {
     pub span: Option<(Timestamp, Timestamp)>,
     pub is_cut: bool,
     /// Each step, with the time of its line.
-    pub steps: Vec<(Timestamp, u64)>,
+    pub found: Vec<(Timestamp, u64)>,
     pub latest: Option<Match>,
 }
 
@@ -168,15 +168,15 @@ impl LogRead {
 
 fn steps(pattern: &Pattern, lines: &[(Timestamp, &str)], is_cut: bool) -> Steps {
     let span = lines.first().zip(lines.last()).map(|(first, last)| (first.0, last.0));
-    let mut found = Steps { span, is_cut: is_cut || lines.len() >= STEPS_LINES, steps: Vec::new(), latest: None };
+    let mut steps = Steps { span, is_cut: is_cut || lines.len() >= STEPS_LINES, found: Vec::new(), latest: None };
     // Part of a number would read as another number.
     for (time, line) in lines.iter().take(lines.len().saturating_sub(is_cut.into())) {
         for matched in lines::drawings(line).filter_map(|drawing| pattern.find(&drawing)) {
-            found.steps.push((*time, matched.step));
-            found.latest = Some(matched);
+            steps.found.push((*time, matched.step));
+            steps.latest = Some(matched);
         }
     }
-    found
+    steps
 }
 
 fn ending(witness: &Witness, lines: &[(Timestamp, &str)], is_cut: bool) -> Ending {

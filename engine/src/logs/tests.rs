@@ -106,9 +106,10 @@ fn an_exception_that_the_program_outlived_is_not_its_error() {
 
 #[test]
 fn a_hostile_log_gives_a_bounded_plain_error() {
-    let long = "é\0\x07\u{9b}".repeat(20_000);
-    let frame = format!("  File \"{long}\", line 1, in {long}\n  File \"/{}\", line 2\n    {long}\n", "é".repeat(900));
-    let log = format!("{HEADER}\n{}ValueError: {long}", frame.repeat(12));
+    let noise = "é\0\x07\u{9b}".repeat(20_000);
+    let frame =
+        format!("  File \"{noise}\", line 1, in {noise}\n  File \"/{}\", line 2\n    {noise}\n", "é".repeat(900));
+    let log = format!("{HEADER}\n{}ValueError: {noise}", frame.repeat(12));
     assert!(verdict(find_error(&log)).len() < 500);
     assert!(lines::stamped("unable to retrieve container logs for containerd://1").is_none());
 }

@@ -116,13 +116,12 @@ impl<'a> Search<'a> {
             return None;
         }
         let track = progress::counted_track(self.inputs, state);
-        let (lead, of_lead) = match track {
-            Some(track) => (track.pod.as_str(), Silence { since: track.unchanged_since, until: track.checked }),
-            None => {
-                let wrote_after = |it: &&Container<'_>| output(self.inputs, **it).and_then(|it| it.wrote_after);
-                let lead = *containers.iter().rev().max_by_key(wrote_after)?;
-                (lead.pod_name, self.follow(lead, reads)?)
-            }
+        let (lead, of_lead) = if let Some(track) = track {
+            (track.pod.as_str(), Silence { since: track.unchanged_since, until: track.checked })
+        } else {
+            let wrote_after = |it: &&Container<'_>| output(self.inputs, **it).and_then(|it| it.wrote_after);
+            let lead = *containers.iter().rev().max_by_key(wrote_after)?;
+            (lead.pod_name, self.follow(lead, reads)?)
         };
         let others = containers.iter().copied().filter(|container| container.pod_name != lead);
         if !self.is_long_enough(of_lead) {

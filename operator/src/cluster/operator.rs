@@ -237,10 +237,10 @@ impl Operator<'_> {
         let mut cache = self.shared.cache.lock();
         if cache.job(id).is_none() {
             self.queue.forget(id);
-        } else if let Some(memory) = cache.memory(id) {
-            if outcome.phase.is_some() {
-                (memory.phase, memory.is_silent) = (outcome.phase, outcome.is_silent);
-            }
+        } else if let Some(memory) = cache.memory(id)
+            && outcome.phase.is_some()
+        {
+            (memory.phase, memory.is_silent) = (outcome.phase, outcome.is_silent);
         }
     }
 }

@@ -78,7 +78,6 @@ pub const MUST_REACH: &[&str] = &[
     "peer died in the wake",
     "pod deleted, as it cannot be stopped",
     "pod force-deleted",
-    "pod made before the first status",
     "pod of a later attempt",
     "pod stopped",
     "policy's timeout running",

@@ -10,7 +10,7 @@ use crate::world::play;
 
 fn with_logs(seed: u64) -> Scenario {
     let mut scenario = Scenario { logs: true, ..scenario_of(seed) };
-    scenario.jobs[0].hang_timeout = seed % 2 == 0;
+    scenario.jobs[0].hang_timeout = seed.is_multiple_of(2);
     let silence = |seconds: i64| Step::Silence(Pick::Nth(0), seconds * 1000);
     let middle = scenario.steps.len() / 2;
     scenario

@@ -35,8 +35,8 @@ impl LogServer {
     /// Creates a Node of this name, and serves the logs of the pods that are bound to it.
     pub fn start(sandbox: &Sandbox, node: &str) -> Result<Self> {
         let (port, logs) = (Port::reserve()?, Arc::<Mutex<HashMap<String, Log>>>::default());
-        let served = logs.clone();
-        let server = tls::serve(sandbox.dir(), &port, move |request| answer(served.clone(), request))?;
+        let shared = logs.clone();
+        let server = tls::serve(sandbox.dir(), &port, move |request| answer(shared.clone(), request))?;
         let status = json!({
             "addresses": [{"type": "InternalIP", "address": "127.0.0.1"}],
             "daemonEndpoints": {"kubeletEndpoint": {"Port": port.number()}},

@@ -11,14 +11,14 @@ use crate::cluster::watch_spec::{Topic, WatchSpec};
 use crate::cluster::wire::{self, Encoded};
 
 enum Item {
-    Pod(Pod),
+    Pod(Box<Pod>),
     Object(Object),
 }
 
 impl Item {
     fn decode<'a>(resource: &'static Resource, encoded: &Encoded<'a>) -> serde_json::Result<(Metadata<'a>, Self)> {
         if resource == POD {
-            wire::pod(encoded).map(|(meta, pod)| (meta, Self::Pod(pod)))
+            wire::pod(encoded).map(|(meta, pod)| (meta, Self::Pod(Box::new(pod))))
         } else {
             wire::object(resource, encoded).map(|(meta, object)| (meta, Self::Object(object)))
         }
@@ -49,7 +49,7 @@ impl Cache {
                     Item::Pod(pod) => {
                         // A watch also reports a deletion when a pod loses the label that it selects by.
                         let gone = deleted && meta.is_out_of_grace();
-                        entry.put_pod(&meta.name, Pod { gone, out_of_sight: deleted && !gone, ..pod })
+                        entry.put_pod(&meta.name, Pod { gone, out_of_sight: deleted && !gone, ..*pod })
                     }
                     Item::Object(object) if deleted => entry.remove(resource, &meta.name, &object.uid),
                     Item::Object(object) => entry.put_object(resource, &meta.name, object),

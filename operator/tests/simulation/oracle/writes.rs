@@ -90,7 +90,7 @@ fn check_new_pod(job: &Record, write: &Write<'_>, cluster: &Cluster, journal: &m
 
     let not_before = job.status.ledger.retry.as_ref().map(|retry| retry.not_before.0);
     ensure!(not_before <= Some(cluster.store.clock.now()), "promise 1: {name} was made before its retry was due");
-    journal.reach_if(job.status.phase.is_none(), "pod made before the first status");
+    ensure!(job.status.phase.is_some(), "promise 1: {name} was made before its job had a status");
 
     for old in earlier.clone().filter(|old| old.name == *name) {
         ensure!(!job.credited.contains(&old.uid), "promise 3: {name} has succeeded, and runs again");
