@@ -3,6 +3,7 @@
 //! Only the pod that wrote last is followed, so a healthy job costs the same whatever its size. The others are asked
 //! once that one is silent. A false hang kills a healthy job, so whatever is not proven counts as output.
 
+use std::collections::HashSet;
 use std::time::Duration;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
@@ -53,7 +54,7 @@ pub(super) fn hang_interval(rule: &Rule) -> Duration {
 
 /// Since when the job has been silent, if that is long enough for this rule.
 pub fn hung_since<'a>(inputs: &'a Inputs<'a>, state: &JobState, rule: &Rule) -> Option<Timestamp> {
-    let containers = running_containers(inputs, state)?;
+    let containers = watched_containers(inputs, state)?;
     let has_written = |container: &Container<'_>| output(inputs, *container).is_some_and(|it| it.last_line.is_some());
     let must_have_written = rule.trigger == Trigger::Silent { once_it_has_written: true };
     if must_have_written && !containers.iter().any(has_written) && progress::counted_track(inputs, state).is_none() {
@@ -64,7 +65,7 @@ pub fn hung_since<'a>(inputs: &'a Inputs<'a>, state: &JobState, rule: &Rule) -> 
 
 /// Adds the reads that are due, and gives the job's next `silentSince`.
 pub(super) fn warning<'a>(inputs: &'a Inputs<'a>, state: &JobState, reads: &mut Vec<LogRead>) -> Option<Time> {
-    let containers = running_containers(inputs, state)?;
+    let containers = watched_containers(inputs, state)?;
     let hang = hang_rule(inputs).and_then(|rule| Search::for_hang(inputs, state, rule));
     if let Some(hang) = hang {
         hang.run(state, &containers, reads);
@@ -85,14 +86,15 @@ pub(super) fn warning<'a>(inputs: &'a Inputs<'a>, state: &JobState, reads: &mut 
     inputs.training.silent_since.clone().filter(|since| !has_resumed(since)).or(found.map(stamp))
 }
 
-/// The main containers of the replicas that have not ended, if every one of them runs.
-fn running_containers<'a>(inputs: &'a Inputs<'a>, state: &JobState) -> Option<Vec<Container<'a>>> {
-    let mut containers = main_containers(inputs, state);
-    containers.retain(|it| it.pod.state() == ReplicaState::Running);
+/// The job's main containers, if every replica that has not ended runs. Those that have ended are among them, since the
+/// only rank that prints may well finish a moment before the others.
+fn watched_containers<'a>(inputs: &'a Inputs<'a>, state: &JobState) -> Option<Vec<Container<'a>>> {
+    let containers = main_containers(inputs, state);
+    let running = containers.iter().filter(|it| it.pod.state() == ReplicaState::Running).count();
     let unfinished = inputs.pods.roles.iter().map(|role| role.size.saturating_sub(role.state(state).ended()) as usize);
     let is_up =
         |it: &Container<'_>| !it.pod.node_is_silent && !it.pod.trouble.as_ref().is_some_and(|it| it.is_crash_loop());
-    (containers.len() >= unfinished.sum() && containers.iter().all(is_up)).then_some(containers)
+    (running >= unfinished.sum() && containers.iter().all(is_up)).then_some(containers)
 }
 
 fn output(inputs: &Inputs<'_>, container: Container<'_>) -> Option<Output> {
@@ -151,7 +153,8 @@ impl<'a> Search<'a> {
         let is_current = between(of_lead.until, clock.now) <= self.interval + OLDEST_CHECK;
         // The step stands still while a replacement loads its data, so that time is not held against the job.
         let last_start = track.and_then(|_| containers.iter().map(|it| it.pod.last_start().min(clock.now)).max());
-        if last_start.is_some_and(|start| !clock.elapsed(start, self.length)) || !is_current {
+        let last_sign = last_start.max(self.last_output_of_removed_pods(containers));
+        if last_sign.is_some_and(|time| !clock.elapsed(time, self.length)) || !is_current {
             return None;
         }
         // Each pod's silence has a start of its own, and the pods may have taken turns between them.
@@ -164,6 +167,18 @@ impl<'a> Search<'a> {
         let behind = lead.chain(others).zip(&silences).filter(|(_, silence)| is_behind(silence));
         reads.extend(behind.map(|(container, _)| container.ask(Question::LastLine)));
         None
+    }
+
+    /// The pod that did the printing may have been scaled away, or deleted after its success.
+    fn last_output_of_removed_pods(self, containers: &[Container<'_>]) -> Option<Timestamp> {
+        let present: HashSet<&str> = containers.iter().map(|container| container.pod_name).collect();
+        let removed = self.inputs.observed.logs.readings.iter().filter(|(pod, _)| !present.contains(pod.as_str()));
+        let until = |reading: &Reading| match reading {
+            // It may have written until the check that was next due.
+            Reading::Known(output) => after(output.checked, self.interval),
+            Reading::Unreadable(time) => *time,
+        };
+        removed.map(|(_, (_, reading))| until(reading)).max()
     }
 
     fn is_long_enough(self, silence: Silence) -> bool {

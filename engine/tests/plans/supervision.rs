@@ -87,6 +87,19 @@ fn a_log_that_has_just_been_rotated_proves_no_silence() {
 }
 
 #[test]
+fn the_other_ranks_are_not_hung_just_because_the_one_that_printed_has_finished() {
+    for is_deleted in [false, true] {
+        let two = with(kubeflow("JAXJob", &["Worker"]), "jaxReplicaSpecs: {Worker: {replicas: 2}}");
+        let mut job = watched(with(two, HANG));
+        job.chats("j-worker-1", 1, 1).chats(WORKER, 60, 5).exit(WORKER, 0);
+        if is_deleted {
+            job.delete(WORKER);
+        }
+        job.wait(90).expect("Running").wait(40).expect("Failed Hung");
+    }
+}
+
+#[test]
 fn a_new_operator_finds_a_silence_that_began_before_it() {
     let mut job = pair(HANG);
     job.chats(MASTER, 1, 1).chats(WORKER, 1, 1).wait(80).restart_operator().wait(45).expect("Failed Hung");
