@@ -71,7 +71,7 @@ fn a_crash_loop_shows_the_last_line_without_control_characters() {
     worker
         .restarted(4, Exit::code(2).message("loading\n\u{1b}[2Jno such file"))
         .waiting("CrashLoopBackOff", "back-off 40s");
-    job.wait_contains("/status/message", "j-worker-0: CrashLoopBackOff: Error (exit code 2):  [2Jno such file");
+    job.wait_contains("/status/message", "j-worker-0: CrashLoopBackOff: Error (exit code 2): no such file");
 }
 
 #[test]

@@ -20,6 +20,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::{env, fs};
 
 use serde_json::{Value, json};
+use trainyard_e2e::sandbox::NODE_NAME;
 use trainyard_e2e::{Cluster, Json, Namespace, eventually, loose_crd, repository};
 
 use self::fixture::Fixture;
@@ -36,6 +37,9 @@ fn stored_jobs_are_carried_on_with_no_pod_restarted_and_no_count_changed() {
     }
 
     let cluster = cluster_with_volcano();
+    // On a slow machine, a terminating pod outstays its grace period. A node that did not exist would then be blamed.
+    let status = json!({"conditions": [{"type": "Ready", "status": "True"}]});
+    cluster.api().post("/api/v1/nodes", &json!({"metadata": {"name": NODE_NAME}, "status": status})).unwrap();
     let mut formats = Vec::new();
     for folder in fs::read_dir(root).unwrap().map(|entry| entry.unwrap().path()).filter(|path| path.is_dir()) {
         // Pods have their namespace in their variables, so it is the same as when they were stored.
