@@ -103,8 +103,7 @@ pub fn describe(failure: &Failure) -> String {
 
 /// The same with no more of the log than an error's type and place, for Events, which far more people read.
 pub(crate) fn describe_in_public(failure: &Failure) -> String {
-    let quotes_a_log = is_of_a_process(failure) || failure.reason == Trouble::CRASH_LOOP;
-    if !quotes_a_log {
+    if !is_of_a_process(failure) && !Trouble::QUOTING_A_LOG.contains(&failure.reason.as_str()) {
         return describe(failure);
     }
     let message = logs::find_error(&failure.message).as_ref().map(Error::public_headline).unwrap_or_default();

@@ -3,11 +3,13 @@
 //! Times are by the operator's clock unless they say otherwise. A node's timestamps are compared only with each other.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
 use k8s_openapi::jiff::Timestamp;
 
-use super::pattern::{Match, Pattern};
-use super::read::{Answer, Content, Ending, LogRead, Question, Run, Steps, Witness};
+use super::pattern::Pattern;
+use super::read::{Answer, Content, Ending, LogRead, Part, Question, Run, Span, Steps, Witness};
+use super::track::StepTrack;
 
 /// What is known of one job's logs. Each map is by the name of the pod.
 #[derive(Debug, Default)]
@@ -19,6 +21,8 @@ pub struct Logs {
     pub(crate) track: Option<Box<StepTrack>>,
     /// When steps were last asked for.
     pub(crate) steps_asked: Option<Timestamp>,
+    /// The pods whose steps are next looked for in [`Part::End`].
+    pub(crate) read_at_the_end: BTreeSet<String>,
     /// The runs whose steps have been read since the job ended, and whether each had ended by then.
     pub(crate) steps_read: BTreeMap<String, (Run, bool)>,
     pub(crate) tails: BTreeMap<String, Box<Tail>>,
@@ -52,35 +56,17 @@ pub struct Output {
     pub checked: Timestamp,
     /// The pod has written something after this time.
     pub wrote_after: Option<Timestamp>,
-    /// What the latest search for other steps than the job's has shown.
-    pub step_search: Option<StepSearch>,
+    /// What the latest searches for other steps than the job's have shown. The warning and the rule for a hang each
+    /// search a window of their own length.
+    step_searches: [Option<StepSearch>; 2],
 }
 
 #[derive(Clone, Copy, Debug)]
 pub struct StepSearch {
+    window: Duration,
     pub time: Timestamp,
     /// If the pod had written, but no new step: from when on that is certain.
     pub stepless_since: Option<Timestamp>,
-}
-
-/// The steps of one run of one pod.
-#[derive(Debug)]
-pub struct StepTrack {
-    pub pod: String,
-    pub run: Run,
-    pub pattern: Pattern,
-    pub step: u64,
-    /// The latest match, and when its step was first read. There is none while the step is known only from the status.
-    pub latest: Option<(Match, Timestamp)>,
-    /// The first and the latest step since the count last began again, each with its node's timestamp.
-    pub pace: Option<[(Timestamp, u64); 2]>,
-    /// The node's timestamp of the last line that was read.
-    pub last_line: Option<Timestamp>,
-    /// The step has not changed from this time until `checked`.
-    pub unchanged_since: Timestamp,
-    pub checked: Timestamp,
-    /// When the step was last seen to change.
-    pub advanced: Option<Timestamp>,
 }
 
 /// The end of a witness's log.
@@ -93,13 +79,6 @@ pub struct Tail {
     pub was_short: bool,
     /// There is none if the log could not be read.
     pub ending: Option<Ending>,
-}
-
-/// When a read was sent, and when its reply came. The kubelet looked at the log at some time between the two.
-#[derive(Clone, Copy)]
-struct Span {
-    began: Timestamp,
-    ended: Timestamp,
 }
 
 impl Logs {
@@ -153,16 +132,16 @@ impl Logs {
             }
             (Question::Recent(window), Content::Line(None), Some(known))
             | (Question::RecentSteps { window, .. }, Content::Steps(Steps { span: None, .. }), Some(known)) => {
-                Some(known.after_empty_window(start_of(*window, span.ended), span))
+                Some(known.after_empty_window(*window, start_of(*window, span.ended), span))
             }
             (Question::RecentSteps { pattern, window, step }, Content::Steps(steps), Some(known)) => {
                 let has_other_step = steps.found.iter().any(|(_, found)| found != step);
-                let is_stepless = !has_other_step && !steps.is_cut;
+                let is_stepless = !has_other_step && !steps.is_cut && !steps.is_full;
                 if has_other_step {
                     self.follow_steps(&read, pattern, Some(*step), steps, span);
                 }
                 let stepless_since = is_stepless.then(|| start_of(*window, span.ended));
-                Some(Output { step_search: Some(StepSearch { time: span.began, stepless_since }), ..known })
+                Some(known.after_step_search(StepSearch { window: *window, time: span.began, stepless_since }))
             }
             _ => None,
         };
@@ -170,15 +149,33 @@ impl Logs {
     }
 
     fn record_steps(&mut self, read: &LogRead, content: Content, span: Span) {
-        let Question::Steps { pattern, known, has_ended, .. } = &read.question else { return };
+        let Question::Steps { pattern, part, known, has_ended } = &read.question else { return };
+        let steps = if let Content::Steps(steps) = content { Some(steps) } else { None };
         self.steps_asked = Some(span.began);
-        if let Some(has_ended) = has_ended {
-            self.steps_read.insert(read.pod.clone(), (read.run.clone(), *has_ended));
+        // A pod that has ended is read on until the end of its log, which has the job's result.
+        let has_reached_the_end = *part == Part::End || steps.as_ref().is_some_and(|steps| !steps.is_cut);
+        if let Some(has_ended) = has_ended.filter(|has_ended| !has_ended || has_reached_the_end) {
+            self.steps_read.insert(read.pod.clone(), (read.run.clone(), has_ended));
         }
-        let Content::Steps(steps) = content else { return };
-        match self.track.as_mut().filter(|track| track.run == read.run && track.pattern == *pattern) {
-            Some(track) => track.advance(steps, span),
-            None => self.follow_steps(read, pattern, *known, steps, span),
+        let track = self.track.as_mut().filter(|track| track.run == read.run && track.pattern == *pattern);
+        let read_the_end_next = match (steps, track) {
+            (None, _) => true,
+            (Some(steps), Some(track)) if track.is_ahead_of(&steps) => true,
+            (Some(steps), Some(track)) => {
+                let the_end_is_enough = *part == Part::End && track.is_continued_by(&steps);
+                track.advance(steps, span);
+                the_end_is_enough
+            }
+            (Some(steps), None) => {
+                let has_shown_nothing = steps.is_cut && steps.latest.is_none();
+                self.follow_steps(read, pattern, *known, steps, span);
+                has_shown_nothing
+            }
+        };
+        if read_the_end_next {
+            self.read_at_the_end.insert(read.pod.clone());
+        } else {
+            self.read_at_the_end.remove(&read.pod);
         }
     }
 
@@ -225,48 +222,26 @@ impl Output {
                 silent_since: span.ended,
                 checked: span.began,
                 wrote_after: known.map(|known| known.checked),
-                step_search: known.and_then(|known| known.step_search),
+                step_searches: known.map(|known| known.step_searches).unwrap_or_default(),
             },
         }
     }
 
     /// The log may have been rotated just before it was found to have nothing new. So this silence counts only once a
     /// later read has found the same last line, and has moved `checked` to its end.
-    fn after_empty_window(self, start: Timestamp, span: Span) -> Self {
+    fn after_empty_window(self, window: Duration, start: Timestamp, span: Span) -> Self {
         let silent_since = if self.last_line.is_some() { self.silent_since.min(start) } else { self.silent_since };
-        Self { silent_since, step_search: Some(StepSearch { time: span.began, stepless_since: None }), ..self }
+        Self { silent_since, ..self.after_step_search(StepSearch { window, time: span.began, stepless_since: None }) }
     }
-}
 
-impl StepTrack {
-    fn advance(&mut self, steps: Steps, span: Span) {
-        let (earlier_line, first_line) = (self.last_line, steps.span.map(|(first, _)| first));
-        // A reply that does not reach back to the last line that was read may lack a step.
-        let has_no_gap = match (earlier_line, first_line) {
-            (Some(earlier), Some(first)) => first <= earlier && !steps.is_cut,
-            (earlier, first) => earlier == first,
-        };
-        let mut has_changed = false;
-        for (time, step) in steps.found.into_iter().filter(|(time, _)| Some(*time) > earlier_line) {
-            self.pace = match self.pace {
-                Some([first, latest]) if step == latest.1 => Some([first, latest]),
-                Some([first, latest]) if step > latest.1 => Some([first, (time, step)]),
-                // Steps begin again with each epoch.
-                Some(_) | None => Some([(time, step); 2]),
-            };
-            has_changed |= std::mem::replace(&mut self.step, step) != step;
-        }
-        if let Some(latest) = steps.latest {
-            let first_read = self.latest.as_ref().filter(|(old, _)| old.step == latest.step).map(|(_, time)| *time);
-            self.latest = Some((latest, first_read.unwrap_or(span.ended)));
-        }
-        if has_changed {
-            self.advanced = Some(span.ended);
-        }
-        if has_changed || !has_no_gap {
-            self.unchanged_since = span.ended;
-        }
-        (self.last_line, self.checked) = (steps.span.map(|(_, last)| last), span.began);
+    fn after_step_search(self, search: StepSearch) -> Self {
+        let other = self.step_searches.into_iter().flatten().find(|other| other.window != search.window);
+        Self { step_searches: [Some(search), other], ..self }
+    }
+
+    /// The latest search of a window of this length.
+    pub fn step_search(&self, window: Duration) -> Option<StepSearch> {
+        self.step_searches.into_iter().flatten().find(|search| search.window == window)
     }
 }
 

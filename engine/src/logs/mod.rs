@@ -14,12 +14,14 @@ mod signs;
 #[cfg(test)]
 mod tests;
 mod traceback;
+mod track;
 
 pub(crate) use self::error::is_quoted_from;
 pub use self::error::{Error, find_error, last_word, says_something};
 pub use self::memory::Logs;
-pub(crate) use self::memory::{Output, Reading, StepTrack, Tail};
+pub(crate) use self::memory::{Output, Reading, Tail};
 pub use self::pattern::Pattern;
 pub use self::read::{Answer, LogRead};
-pub(crate) use self::read::{Question, Run, Witness, WitnessExit};
+pub(crate) use self::read::{Part, Question, Run, Witness, WitnessExit};
 pub(crate) use self::signs::fatal_signal;
+pub(crate) use self::track::StepTrack;

@@ -12,6 +12,8 @@ use super::pattern::{Match, Pattern};
 const FIRST_BYTES: usize = 64;
 const STEPS_BYTES: usize = 128 << 10;
 const STEPS_LINES: usize = 1000;
+/// A container runtime splits lines at 16 KiB, so this many always fit in [`STEPS_BYTES`].
+const SHORT_STEPS_LINES: usize = 7;
 const TAIL_BYTES: usize = 256 << 10;
 const TAIL_LINES: usize = 400;
 /// A container runtime splits lines at 16 KiB, so this many always fit in [`TAIL_BYTES`].
@@ -48,11 +50,21 @@ pub enum Question {
     Recent(Duration),
     /// Has any step but the given one been written in this last span of time?
     RecentSteps { pattern: Pattern, window: Duration, step: u64 },
-    /// Which steps have been written, from the line with this timestamp on? `known` is a step that the run had reached.
-    /// After the job's end, `has_ended` tells whether the pod has ended too.
-    Steps { pattern: Pattern, from: Option<Timestamp>, known: Option<u64>, has_ended: Option<bool> },
+    /// Which steps are in this part of the log? `known` is a step that the run had reached. After the job's end,
+    /// `has_ended` tells whether the pod has ended too.
+    Steps { pattern: Pattern, part: Part, known: Option<u64>, has_ended: Option<bool> },
     /// How does the log end?
     Tail { witness: Witness, is_short: bool },
+}
+
+/// The part of a log in which to look for steps.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Part {
+    /// The lines from the one with this timestamp on, or from the start.
+    Since(Option<Timestamp>),
+    /// Only the last few lines. A kubelet takes a time in whole seconds and leaves a line that it begins in the middle of
+    /// without a timestamp, so after a burst or within a very long line only this part gives a reply that can be used.
+    End,
 }
 
 /// A pod whose log may explain an incident, as it was when its log was asked for.
@@ -73,6 +85,13 @@ pub struct WitnessExit {
     pub was_restarted: bool,
 }
 
+/// When a read was sent, and when its reply came. The kubelet looked at the log at some time between the two.
+#[derive(Clone, Copy)]
+pub(super) struct Span {
+    pub began: Timestamp,
+    pub ended: Timestamp,
+}
+
 /// What a reply says.
 #[derive(Debug)]
 pub struct Answer(pub(super) Content);
@@ -91,7 +110,10 @@ pub(super) enum Content {
 pub(super) struct Steps {
     /// The timestamps of the reply's first and last line, unless it was empty.
     pub span: Option<(Timestamp, Timestamp)>,
+    /// Whether the reply was cut off before the log's end.
     pub is_cut: bool,
+    /// Whether it has as many lines as were asked for, so that earlier ones may be missing.
+    pub is_full: bool,
     /// Each step, with the time of its line.
     pub found: Vec<(Timestamp, u64)>,
     pub latest: Option<Match>,
@@ -123,7 +145,10 @@ impl LogRead {
             Question::LastLine => (1, None),
             Question::Recent(window) => (1, Some(("sinceSeconds", seconds(window)))),
             Question::RecentSteps { window, .. } => (STEPS_LINES, Some(("sinceSeconds", seconds(window)))),
-            Question::Steps { from, .. } => (STEPS_LINES, from.map(|time| ("sinceTime", format!("{time:.0}")))),
+            Question::Steps { part: Part::Since(time), .. } => {
+                (STEPS_LINES, time.map(|time| ("sinceTime", format!("{time:.0}"))))
+            }
+            Question::Steps { part: Part::End, .. } => (SHORT_STEPS_LINES, None),
             Question::Tail { witness, is_short } => {
                 let previous = witness.exit.as_ref().is_some_and(|exit| exit.was_restarted);
                 (
@@ -159,19 +184,21 @@ impl LogRead {
         Answer(match &self.question {
             Question::LastLine | Question::Recent(_) => Content::Line(lines.first().map(|(time, _)| *time)),
             Question::RecentSteps { pattern, .. } | Question::Steps { pattern, .. } => {
-                Content::Steps(steps(pattern, &lines, is_cut))
+                Content::Steps(steps(pattern, &lines, is_cut, log.ends_with('\n')))
             }
             Question::Tail { witness, .. } => Content::Tail(ending(witness, &lines, is_cut)),
         })
     }
 }
 
-fn steps(pattern: &Pattern, lines: &[(Timestamp, &str)], is_cut: bool) -> Steps {
+fn steps(pattern: &Pattern, lines: &[(Timestamp, &str)], is_cut: bool, last_line_is_whole: bool) -> Steps {
     let span = lines.first().zip(lines.last()).map(|(first, last)| (first.0, last.0));
-    let mut steps = Steps { span, is_cut: is_cut || lines.len() >= STEPS_LINES, found: Vec::new(), latest: None };
-    // Part of a number would read as another number.
-    for (time, line) in lines.iter().take(lines.len().saturating_sub(is_cut.into())) {
-        for matched in lines::drawings(line).filter_map(|drawing| pattern.find(&drawing)) {
+    let mut steps = Steps { span, is_cut, is_full: lines.len() >= STEPS_LINES, found: Vec::new(), latest: None };
+    for (number, (time, line)) in (1..).zip(lines) {
+        // Part of a number would read as another number, so a drawing counts only once it has ended.
+        let is_whole = last_line_is_whole || number < lines.len();
+        let ended = if is_whole { line } else { line.rsplit_once('\r').map_or("", |(ended, _)| ended) };
+        for matched in lines::drawings(ended).filter_map(|drawing| pattern.find(&drawing)) {
             steps.found.push((*time, matched.step));
             steps.latest = Some(matched);
         }

@@ -181,6 +181,12 @@ impl Trouble {
     pub const CREATING: &str = "ContainerCreating";
     /// The reason of a pod whose work has crashed, and waits for the kubelet to start it again.
     pub const CRASH_LOOP: &str = "CrashLoopBackOff";
+    /// The reason of a pod that runs on after one of its containers has failed for good.
+    pub(crate) const CONTAINER_FAILED: &str = "ContainerFailed";
+    /// The reason of a pod whose native sidecar has been restarted.
+    pub(crate) const SIDECAR_CRASHED: &str = "SidecarCrashed";
+    /// The reasons whose message tells of an exit, and so may quote a log.
+    pub(crate) const QUOTING_A_LOG: [&str; 3] = [Self::CRASH_LOOP, Self::CONTAINER_FAILED, Self::SIDECAR_CRASHED];
 
     pub(crate) fn new(reason: &str, message: &str) -> Self {
         Self { reason: capped(reason), message: capped(message), public_message: None }

@@ -289,7 +289,7 @@ impl<'a> PodView<'a> {
             && self.spec.restart_policy == "Never"
         {
             let sentence = |exit: &str| format!("its other containers still run after {exit}; {remedy}");
-            return Some(Trouble::after_exit("ContainerFailed", &exit, sentence));
+            return Some(Trouble::after_exit(Trouble::CONTAINER_FAILED, &exit, sentence));
         }
         let main = self.own?.split(',').next()?;
         own().find(|container| container.name == main).and_then(|container| self.for_good(container))?;
@@ -302,7 +302,7 @@ impl<'a> PodView<'a> {
         sidecars.find_map(|sidecar| {
             let exit = failure(sidecar, sidecar.last_state.terminated.as_ref()?, true)?;
             let sentence = |exit: &str| format!("sidecar {} was restarted after {exit}", sidecar.name);
-            Some(Trouble::after_exit("SidecarCrashed", &exit, sentence))
+            Some(Trouble::after_exit(Trouble::SIDECAR_CRASHED, &exit, sentence))
         })
     }
 }

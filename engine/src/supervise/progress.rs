@@ -7,7 +7,7 @@ use trainyard_api::common::Progress;
 use super::{Container, main_containers, silence};
 use crate::clock::{between, stamp};
 use crate::inputs::Inputs;
-use crate::logs::{LogRead, Pattern, Question, StepTrack};
+use crate::logs::{LogRead, Part, Pattern, Question, StepTrack};
 use crate::observed::ReplicaState;
 use crate::state::{JobState, Origin};
 
@@ -118,8 +118,12 @@ fn ask<'a>(
     // The stored step may be that of an earlier run of the replica, and the new run is not yet counting.
     let is_first_run = container.pod.stamps.incarnation == 0 && container.pod.restarts == 0;
     let stored = stored_in_this_attempt(inputs, state).filter(|it| is_first_run && it.pod == container.pod_name);
-    let (from, known) = (own_track.and_then(|(track, _)| track.last_line), stored.map(|stored| stored.step));
-    container.ask(Question::Steps { pattern: pattern.clone(), from, known, has_ended })
+    let part = if inputs.observed.logs.read_at_the_end.contains(container.pod_name) {
+        Part::End
+    } else {
+        Part::Since(own_track.and_then(|(track, _)| track.last_line))
+    };
+    container.ask(Question::Steps { pattern: pattern.clone(), part, known: stored.map(|it| it.step), has_ended })
 }
 
 /// The stored progress, if it is of this attempt and no edit can have changed the pattern since.

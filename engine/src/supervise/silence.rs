@@ -172,13 +172,15 @@ impl<'a> Search<'a> {
     /// The pod that did the printing may have been scaled away, or deleted after its success.
     fn last_output_of_removed_pods(self, containers: &[Container<'_>]) -> Option<Timestamp> {
         let present: HashSet<&str> = containers.iter().map(|container| container.pod_name).collect();
-        let removed = self.inputs.observed.logs.readings.iter().filter(|(pod, _)| !present.contains(pod.as_str()));
+        let logs = self.inputs.observed.logs;
+        let removed = logs.readings.iter().filter(|(pod, _)| !present.contains(pod.as_str()));
         let until = |reading: &Reading| match reading {
             // It may have written until the check that was next due.
             Reading::Known(output) => after(output.checked, self.interval),
             Reading::Unreadable(time) => *time,
         };
-        removed.map(|(_, (_, reading))| until(reading)).max()
+        let track = logs.track.as_deref().filter(|track| !present.contains(track.pod.as_str()));
+        removed.map(|(_, (_, reading))| until(reading)).chain(track.map(|it| after(it.checked, self.interval))).max()
     }
 
     fn is_long_enough(self, silence: Silence) -> bool {
@@ -209,8 +211,9 @@ impl<'a> Search<'a> {
     ) -> Option<Silence> {
         let (clock, output) = (&self.inputs.clock, self.known_output(container, reads)?);
         let silence = Silence { since: output.silent_since, until: output.checked };
-        let search = output.step_search.filter(|search| !clock.elapsed(search.time, self.interval));
-        let stepless = output.step_search.and_then(|it| Some(Silence { since: it.stepless_since?, until: it.time }));
+        let last_search = output.step_search(self.length);
+        let search = last_search.filter(|search| !clock.elapsed(search.time, self.interval));
+        let stepless = last_search.and_then(|it| Some(Silence { since: it.stepless_since?, until: it.time }));
         if !self.is_long_enough(silence) && clock.elapsed(silence.since, self.length) {
             reads.push(container.ask(Question::LastLine));
         } else if search.is_none() {

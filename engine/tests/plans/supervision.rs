@@ -1,5 +1,6 @@
 //! Silence, hangs, progress and crash loops.
 
+use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use serde_json::{Value, json};
@@ -36,6 +37,20 @@ impl Story {
 
     fn chats(&mut self, pod: &str, times: u32, seconds: u64) -> &mut Self {
         self.writes(pod, times, seconds, |_| "alive".to_owned())
+    }
+
+    /// A progress bar draws these steps, one every 50 s. Each fills a record of the log, and none ends the line.
+    fn draws(&mut self, pod: &str, steps: RangeInclusive<u32>) -> &mut Self {
+        for step in steps {
+            let drawings = format!("\rstep {step}/900 {:8000}", "").repeat(2);
+            self.wait(50);
+            self.cluster.logs.add_record(pod, drawings, self.cluster.now);
+        }
+        self
+    }
+
+    fn step_reached(&self) -> &Value {
+        &self.common()["training"]["progress"]["step"]
     }
 
     fn restart_operator(&mut self) -> &mut Self {
@@ -161,6 +176,67 @@ fn a_step_in_another_pod_or_one_that_may_have_scrolled_by_is_no_hang() {
     job.writes(MASTER, 3, 10, |number| format!("step {number}/900"));
     job.writes(WORKER, 10, 60, |number| format!("step {}/900", number + 3)).expect("Running");
     job.writes(WORKER, 40, 10, |_| "noise\n".repeat(1200)).expect("Running");
+}
+
+#[test]
+fn a_bar_that_never_ends_its_line_shows_its_steps_and_hangs_only_when_they_stop() {
+    let mut job = pair(STEPS);
+    job.draws(MASTER, 100..=112).wait(30).expect("Running");
+    assert_eq!(job.step_reached(), 112);
+    job.cluster.logs.write(MASTER, "\nepoch done", job.cluster.now);
+    job.wait(150).expect("Failed Hung");
+}
+
+#[test]
+fn the_others_are_not_hung_just_because_the_pod_that_counted_steps_has_gone() {
+    let two = with(kubeflow("JAXJob", &["Worker"]), "jaxReplicaSpecs: {Worker: {replicas: 2}}");
+    let mut job = watched(with(two, STEPS));
+    job.chats("j-worker-1", 1, 1).writes(WORKER, 60, 5, |number| format!("step {number}/900"));
+    job.step("worker 0 succeeds, and is deleted at once", |cluster| {
+        let now = cluster.now;
+        pods::end(cluster.get("Pod", WORKER), 0, now);
+        cluster.remove("Pod", WORKER);
+    });
+    job.wait(90).expect("Running").wait(50).expect("Failed Hung");
+}
+
+#[test]
+fn a_chatty_peer_hides_no_hang_whose_time_out_is_longer_than_the_warning() {
+    let mut job = pair(&STEPS.replace("100s", "1h"));
+    job.writes(MASTER, 3, 10, |number| format!("step {number}/900")).chats(WORKER, 55, 60).expect("Running");
+    job.expect_message("silent since").chats(WORKER, 20, 60).expect("Failed Hung");
+}
+
+#[test]
+fn a_last_burst_of_output_hides_no_hang() {
+    for burst in ["stack\n".repeat(1500), format!("{}\n", "stack ".repeat(100)).repeat(500)] {
+        let mut job = pair(STEPS);
+        job.writes(MASTER, 3, 10, |number| format!("step {number}/900")).writes(MASTER, 1, 10, |_| burst.clone());
+        job.wait(99).expect("Running").wait(51).expect("Failed Hung");
+    }
+}
+
+#[test]
+fn the_last_step_is_read_after_the_end_however_long_the_lines_before_it() {
+    let mut job = pair(STEPS);
+    job.writes(MASTER, 1, 1, |_| (1..=900).map(|step| format!("step {step}/900 {:300}|\n", "")).collect());
+    job.exit(MASTER, 0).expect("Succeeded Completed");
+    assert_eq!(job.step_reached(), 900);
+}
+
+#[test]
+fn no_event_quotes_the_log_of_a_sidecar_that_kept_the_job_from_starting() {
+    let mut job = Story::created(pytorch("Never", "{recovery: {startTimeout: 1m}}"));
+    job.pod(WORKER, "has a sidecar that crashes", |pod, _| {
+        pods::stall(pod, "PodInitializing");
+        pod["spec"]["initContainers"] = json!([{"name": "proxy", "restartPolicy": "Always"}]);
+        let exit = json!({"terminated": {"exitCode": 1, "reason": "Error", "message": "password hunter2"}});
+        pod["status"]["initContainerStatuses"] = json!([{"name": "proxy", "restartCount": 1, "lastState": exit}]);
+    });
+    job.wait(60).expect_message("hunter2");
+    let text = job.text();
+    let events: Vec<_> = text.lines().filter(|line| line.contains("event Warning")).collect();
+    assert!(events.len() >= 2 && !events.concat().contains("hunter2"), "{events:#?}");
 }
 
 #[test]

@@ -1,7 +1,8 @@
 //! What the operator makes of logs, which a played kubelet serves through the real API server.
 
+use anyhow::Context;
 use serde_json::{Value, json};
-use trainyard_e2e::{Cluster, Job, Json, Kubelet, LogServer, Namespace, Object, OrFail, namespace};
+use trainyard_e2e::{Ban, Cluster, Job, Json, Kubelet, LogServer, Namespace, Object, OrFail, eventually, namespace};
 
 use super::{charges, trio_pods};
 
@@ -62,6 +63,23 @@ fn the_guilty_pod_is_blamed_while_it_still_runs_and_its_log_outlives_it() {
     assert!(ns.cli("status j", "").exits(0).out.contains("KeyError: 'secret'"));
     job.wait_event("KeyError (train.py:9)");
     assert!(!json!(job.events()).to_string().contains("secret"), "{:#?}", job.events());
+}
+
+#[test]
+fn the_evidence_is_written_again_after_a_failure_that_may_pass() {
+    let ns = namespace();
+    let logs = log_server(&ns);
+    let probe = &["create", "configmap", "probe"];
+    let ban = Ban { operation: "CREATE", resource: "configmaps", reason: "Unauthorized", probe }.impose(&ns);
+    let (job, [.., guilty]) = run_on(&logs, &ns, &Job::trio().restart_policy("Never"));
+    logs.set("j-worker-1", GUILTY);
+    guilty.exit(1);
+    job.wait_condition("Failed");
+    ns.settle();
+    assert!(ns.names("configmaps").is_empty());
+
+    ban.delete();
+    eventually("the evidence", || ns.names("configmaps").pop().context("there is no ConfigMap"));
 }
 
 #[test]

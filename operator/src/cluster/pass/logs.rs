@@ -14,6 +14,8 @@ use crate::cluster::call::{RequestError, Server, Verb};
 
 /// The longest that a plan waits for logs. What they say after that can still improve the root cause.
 const LOG_PATIENCE: Duration = Duration::from_secs(2);
+/// How soon the evidence is written again after a failure that may pass.
+const EVIDENCE_RETRY: Duration = Duration::from_secs(5);
 
 impl<S: Server> Pass<'_, S> {
     /// Hands out the reads that are not under way yet, and tells whether the plan is to wait for them.
@@ -45,6 +47,9 @@ impl<S: Server> Pass<'_, S> {
     pub(super) async fn keep_evidence(&self, blueprint: &Blueprint, evidence: Option<&Evidence>) {
         let Some(evidence) = evidence else { return };
         if let Err(error) = self.write_evidence(blueprint, evidence).await {
+            if error.is_outdated() || error.refusal_cause().is_none() {
+                return self.wake_by(self.began.checked_add(EVIDENCE_RETRY).unwrap_or(self.began));
+            }
             let message = format!("The logs of this failure could not be kept: {error}");
             self.outcome.lock().events.push(Event::warning("FailedKeepLogs", capped(&message)));
         }
