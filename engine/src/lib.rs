@@ -4,9 +4,9 @@
 //!
 //! | Step | From | To |
 //! |---|---|---|
-//! | `assess` | the pods and the job's state | faults and successes that the state does not have yet |
+//! | `assess` | the pods, what has been read of their logs, and the job's state | faults, successes and silences that the state does not have yet |
 //! | `decide` | those, and the job's rules | transitions, which are the only way in which the state changes |
-//! | `supervise` | the new state, and what has been read of the logs | `status.training`, and the logs to read next |
+//! | `supervise` | the new state | `status.training`, and the logs to read next |
 //! | `converge` | the new state | the writes that bring the cluster in line with it, and the waits that hold any back |
 //! | `report` | transitions and waits | the next status, events and metrics |
 //!

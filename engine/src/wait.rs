@@ -14,7 +14,6 @@ use crate::inputs::{Inputs, LOOP_RESTARTS};
 use crate::observed::{Pod, Trouble};
 use crate::pod_index::RolePods;
 use crate::state::JobState;
-use crate::supervise::silence;
 
 /// One thing that holds a job up.
 #[derive(Clone, Debug)]
@@ -227,7 +226,7 @@ pub fn for_others<'a>(inputs: &'a Inputs<'a>, state: &JobState) -> Vec<Wait<'a>>
 pub fn for_training<'a>(inputs: &'a Inputs<'a>, state: &JobState, training: &Training) -> Vec<Wait<'a>> {
     let (policy, mut waits) = (&inputs.blueprint.policy, Vec::new());
     if let Some(since) = &training.silent_since {
-        waits.push(Wait::Silent { since: since.0, is_bounded: silence::hang_rule(inputs).is_some() });
+        waits.push(Wait::Silent { since: since.0, is_bounded: inputs.blueprint.hang_rule().is_some() });
     }
     if policy.deadline.is_none() {
         waits.extend(missing_limit(inputs, state, training).map(Wait::Unbounded));

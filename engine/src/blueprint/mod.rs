@@ -83,6 +83,11 @@ impl Blueprint {
     pub fn size(&self) -> usize {
         self.roles.iter().map(|role| role.replicas as usize).sum()
     }
+
+    /// Its rule for a hang, if it has one.
+    pub(crate) fn hang_rule(&self) -> Option<&Rule> {
+        self.rules.iter().rfind(|rule| matches!(rule.trigger, Trigger::Silent { .. }))
+    }
 }
 
 /// The parts of a blueprint that are worked out only when needed, since each can cost O(replicas).

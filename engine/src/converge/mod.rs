@@ -1,4 +1,4 @@
-//! The third step of a plan: the writes that bring the cluster in line with a job's state, and what holds any back.
+//! The fourth step of a plan: the writes that bring the cluster in line with a job's state, and what holds any back.
 
 mod companions;
 mod refusals;

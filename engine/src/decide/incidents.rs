@@ -6,11 +6,10 @@
 use trainyard_api::common::Failure;
 
 use super::decider::Decider;
-use crate::assess::{self, Fault, FaultKind};
+use crate::assess::{self, Fault, FaultKind, inquiry};
 use crate::blueprint::{Action, Loss, OnResume, Rule, Trigger};
 use crate::failure::{self, Order, Precedence};
 use crate::state::{Budget, Transition, Verdict};
-use crate::supervise::inquiry;
 
 impl<'a> Decider<'a> {
     /// Enters a fault as a new incident or as part of the latest one, and tells whether it is a new one.

@@ -6,13 +6,12 @@
 use k8s_openapi::jiff::Timestamp;
 
 use super::decider::Decider;
-use crate::assess::{self, Fault, FaultKind, Success};
+use crate::assess::{self, Fault, FaultKind, Success, silence};
 use crate::blueprint::{Action, Count, Rule, Trigger};
 use crate::failure::{self, Order, Precedence};
 use crate::observed::ReplicaState;
 use crate::pod_index::{Replica, ReplicaPod, RolePods};
 use crate::state::Transition;
-use crate::supervise::silence;
 
 /// Something that happened at a known time.
 enum Occurrence<'f, 'a> {

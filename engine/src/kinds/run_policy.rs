@@ -3,7 +3,6 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use serde_json::Value;
 use trainyard_api::common::{
     CleanPodPolicy, HumanDuration, Lenient, Problem, Recovery, RestartPolicy, RestartScope, RunPolicy, keys,
 };
@@ -130,15 +129,7 @@ pub fn cleanup(policy: CleanPodPolicy) -> Cleanup {
 ///
 /// No schema has checked this text, so anything unknown or out of range is an error, in one line that names the fix.
 pub fn parse_recovery(text: &str) -> Result<Recovery, String> {
-    let Ok(settings @ Value::Object(fields)) = &yaml::parse::<Value>(text) else {
-        return Err(
-            "write the settings as a YAML map without nested aliases, such as {restart: Job, startTimeout: 30m}"
-                .to_owned(),
-        );
-    };
-    if let Some(unknown) = fields.keys().find(|key| !RECOVERY_KEYS.contains(&key.as_str())) {
-        return Err(format!("{unknown:?} is not a recovery setting: use {}", RECOVERY_KEYS.join(", ")));
-    }
+    let settings = yaml::parse_settings(text, "recovery", &RECOVERY_KEYS, "{restart: Job, startTimeout: 30m}")?;
     let recovery: Recovery = serde_path_to_error::deserialize(settings).map_err(|error| {
         let field = error.path().to_string();
         let form = if field == "fatalExitCodes" { "a list of numbers, such as [42]" } else { "a whole number" };
@@ -159,7 +150,7 @@ mod tests {
     fn every_recovery_setting_can_be_given_as_yaml() {
         let text = "{restart: Job, disruptionLimit: 3, fatalExitCodes: [42], startTimeout: 30m, lostNodeTimeout: 5m}";
         let written = serde_json::to_value(parse_recovery(text).unwrap()).unwrap();
-        assert_eq!(written, serde_saphyr::from_str::<Value>(text).unwrap());
+        assert_eq!(written, serde_saphyr::from_str::<serde_json::Value>(text).unwrap());
     }
 
     #[test]

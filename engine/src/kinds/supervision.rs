@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use serde::Deserialize;
-use serde_json::Value;
 use trainyard_api::common::{Problem, Supervision, Training, keys};
 
 use super::behaviour::Input;
@@ -47,12 +46,7 @@ pub(super) fn add_supervision(blueprint: &mut Blueprint, input: &Input<'_>) {
 ///
 /// No schema has checked this text, so anything unknown or out of range is an error, in one line that names the fix.
 pub fn parse_supervision(text: &str) -> Result<Supervision, String> {
-    let Ok(settings @ Value::Object(fields)) = &yaml::parse::<Value>(text) else {
-        return Err("write the settings as a YAML map without nested aliases, such as {hangTimeout: 10m}".to_owned());
-    };
-    if let Some(unknown) = fields.keys().find(|key| !KEYS.contains(&key.as_str())) {
-        return Err(format!("{unknown:?} is not a supervision setting: use {}", KEYS.join(", ")));
-    }
+    let settings = yaml::parse_settings(text, "supervision", &KEYS, "{hangTimeout: 10m}")?;
     let supervision = Supervision::deserialize(settings)
         .map_err(|_| "supervision.progressPattern: write it as a string, in single quotes".to_owned())?;
     check(&supervision, "supervision").1.first().map_or(Ok(supervision), |problem| Err(problem.to_string()))

@@ -8,8 +8,8 @@ use std::collections::BTreeMap;
 use serde_json::{Value, json};
 use trainyard_api::common::Failure;
 
-use super::inquiry::Inquiry;
-use super::leader_name;
+use crate::assess::containers::leader_name;
+use crate::assess::inquiry::Inquiry;
 use crate::blueprint::{Blueprint, JobMeta};
 use crate::inputs::Inputs;
 use crate::render;

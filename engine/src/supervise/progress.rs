@@ -4,7 +4,9 @@ use std::time::Duration;
 
 use trainyard_api::common::Progress;
 
-use super::{Container, main_containers, silence};
+use crate::assess::containers::{Container, main_containers};
+use crate::assess::silence;
+use crate::assess::steps::{pattern, track};
 use crate::clock::{between, stamp};
 use crate::inputs::Inputs;
 use crate::logs::{LogRead, Part, Pattern, Question, StepTrack};
@@ -32,15 +34,6 @@ pub(super) fn latest(inputs: &Inputs<'_>, state: &JobState) -> Option<Progress> 
     Some(progress)
 }
 
-/// The track of the job's steps, while only a changed step counts as a sign of life: from the first match in this
-/// attempt until the total is reached.
-pub(super) fn counted_track<'a>(inputs: &'a Inputs<'a>, state: &JobState) -> Option<&'a StepTrack> {
-    let (track, container) = track(inputs, state)?;
-    let stored_total = || inputs.training.progress.as_ref()?.total;
-    let total = track.latest.as_ref().map_or_else(stored_total, |(latest, _)| latest.total);
-    (container.pod.state() == ReplicaState::Running && total.is_none_or(|total| track.step < total)).then_some(track)
-}
-
 /// The reads that are due while the job runs.
 pub(super) fn reads<'a>(inputs: &'a Inputs<'a>, state: &JobState) -> Vec<LogRead> {
     let (Some(pattern), Some(launched)) = (pattern(inputs), state.attempt.stage.launched_at()) else {
@@ -50,7 +43,7 @@ pub(super) fn reads<'a>(inputs: &'a Inputs<'a>, state: &JobState) -> Vec<LogRead
     containers.retain(|container| container.pod.state() == ReplicaState::Running);
     let asked = inputs.observed.logs.steps_asked.unwrap_or(launched).max(launched);
     let mut interval = (between(launched, asked) / 4).clamp(FIRST_INTERVAL, INTERVAL);
-    if let Some(rule) = silence::hang_rule(inputs) {
+    if let Some(rule) = inputs.blueprint.hang_rule() {
         interval = interval.min(silence::hang_interval(rule));
     }
     if containers.is_empty() || !inputs.clock.elapsed(asked, interval) {
@@ -73,20 +66,6 @@ pub(super) fn final_reads<'a>(inputs: &'a Inputs<'a>, state: &JobState) -> Vec<L
         }
     }
     reads
-}
-
-fn pattern<'a>(inputs: &Inputs<'a>) -> Option<&'a Pattern> {
-    inputs.blueprint.policy.logs.progress_pattern.as_ref()
-}
-
-/// The track of the job's steps, unless its pod has been replaced or the pattern has been edited.
-fn track<'a>(inputs: &'a Inputs<'a>, state: &JobState) -> Option<(&'a StepTrack, Container<'a>)> {
-    let track = inputs.observed.logs.track.as_deref().filter(|track| Some(&track.pattern) == pattern(inputs))?;
-    let (id, index) = inputs.pods.names.find(&track.pod)?;
-    let role = inputs.pods.roles.get(id)?;
-    let replica = role.pod(index).filter(|replica| replica.is_current(state, role.state(state)))?;
-    let container = Container::main(role.role, replica.name, replica.pod);
-    (container.run() == track.run).then_some((track, container))
 }
 
 /// The containers to read. Until one has shown a step, these are the leader and, in turn, each of the others. Those

@@ -37,7 +37,8 @@ impl Logs {
         let (mut reply, mut begins_a_line) = (String::new(), true);
         for (time, text) in &log[log.len().saturating_sub(query["tailLines"].parse().unwrap())..] {
             if *time >= since {
-                reply += &if begins_a_line { format!("{time:.9} {text}") } else { text.clone() };
+                let stamp = if begins_a_line { format!("{time:.9} ") } else { String::new() };
+                reply.extend([stamp.as_str(), text]);
             }
             begins_a_line = text.ends_with('\n');
         }

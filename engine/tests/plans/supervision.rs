@@ -219,7 +219,7 @@ fn a_last_burst_of_output_hides_no_hang() {
 #[test]
 fn the_last_step_is_read_after_the_end_however_long_the_lines_before_it() {
     let mut job = pair(STEPS);
-    job.writes(MASTER, 1, 1, |_| (1..=900).map(|step| format!("step {step}/900 {:300}|\n", "")).collect());
+    job.writes(MASTER, 900, 0, |step| format!("step {step}/900 {:300}|", ""));
     job.exit(MASTER, 0).expect("Succeeded Completed");
     assert_eq!(job.step_reached(), 900);
 }

@@ -49,7 +49,8 @@ impl Connections {
         self.within(patience, async { pool.send(request.map(Body::from)).await.map_err(unanswered) }).await
     }
 
-    /// Reads a body, until its end or until it has given `enough` bytes. Pieces are copied as they come, so that a large page is not held twice.
+    /// Reads a body, until its end or until it has given `enough` bytes. Pieces are copied as they come, so that a
+    /// large page is not held twice.
     pub async fn read(&self, mut body: Body, enough: usize, patience: Duration) -> Result<Bytes, RequestError> {
         self.within(patience, async {
             let mut bytes = Vec::new();

@@ -1,4 +1,4 @@
-//! The first step of a plan: what has happened to a job's replicas that its state does not have yet.
+//! What has happened to a job's replicas that its state does not have yet.
 
 use std::time::Duration;
 

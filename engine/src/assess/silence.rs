@@ -9,7 +9,8 @@ use std::time::Duration;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use k8s_openapi::jiff::Timestamp;
 
-use super::{Container, main_containers, progress};
+use super::containers::{Container, main_containers};
+use super::steps;
 use crate::blueprint::{Rule, Trigger};
 use crate::clock::{after, between, stamp};
 use crate::inputs::Inputs;
@@ -42,13 +43,8 @@ struct Silence {
     until: Timestamp,
 }
 
-/// The job's rule for a hang, if it has one.
-pub fn hang_rule<'a>(inputs: &Inputs<'a>) -> Option<&'a Rule> {
-    inputs.blueprint.rules.iter().rfind(|rule| matches!(rule.trigger, Trigger::Silent { .. }))
-}
-
 /// How often a job with this rule for a hang is checked.
-pub(super) fn hang_interval(rule: &Rule) -> Duration {
+pub fn hang_interval(rule: &Rule) -> Duration {
     (rule.after.unwrap_or_default() / CHECKS_PER_TIMEOUT).max(SHORTEST_INTERVAL)
 }
 
@@ -57,16 +53,16 @@ pub fn hung_since<'a>(inputs: &'a Inputs<'a>, state: &JobState, rule: &Rule) -> 
     let containers = watched_containers(inputs, state)?;
     let has_written = |container: &Container<'_>| output(inputs, *container).is_some_and(|it| it.last_line.is_some());
     let must_have_written = rule.trigger == Trigger::Silent { once_it_has_written: true };
-    if must_have_written && !containers.iter().any(has_written) && progress::counted_track(inputs, state).is_none() {
+    if must_have_written && !containers.iter().any(has_written) && steps::counted_track(inputs, state).is_none() {
         return None;
     }
     Search::for_hang(inputs, state, rule)?.run(state, &containers, &mut Vec::new())
 }
 
 /// Adds the reads that are due, and gives the job's next `silentSince`.
-pub(super) fn warning<'a>(inputs: &'a Inputs<'a>, state: &JobState, reads: &mut Vec<LogRead>) -> Option<Time> {
+pub fn warning<'a>(inputs: &'a Inputs<'a>, state: &JobState, reads: &mut Vec<LogRead>) -> Option<Time> {
     let containers = watched_containers(inputs, state)?;
-    let hang = hang_rule(inputs).and_then(|rule| Search::for_hang(inputs, state, rule));
+    let hang = inputs.blueprint.hang_rule().and_then(|rule| Search::for_hang(inputs, state, rule));
     if let Some(hang) = hang {
         hang.run(state, &containers, reads);
     }
@@ -79,7 +75,7 @@ pub(super) fn warning<'a>(inputs: &'a Inputs<'a>, state: &JobState, reads: &mut 
     reads.extend(routine.into_iter().map(|read| LogRead { is_routine: hang.is_none(), ..read }));
 
     // A new operator knows nothing yet, so a stored silence stands until something is seen to have been written.
-    let has_resumed = |since: &Time| match progress::counted_track(inputs, state) {
+    let has_resumed = |since: &Time| match steps::counted_track(inputs, state) {
         Some(track) => track.advanced > Some(since.0),
         None => containers.iter().any(|it| output(inputs, *it).is_some_and(|it| it.wrote_after >= Some(since.0))),
     };
@@ -117,7 +113,7 @@ impl<'a> Search<'a> {
         if !self.is_for_a_hang && !clock.elapsed(self.launched, self.interval) {
             return None;
         }
-        let track = progress::counted_track(self.inputs, state);
+        let track = steps::counted_track(self.inputs, state);
         let (lead, of_lead) = if let Some(track) = track {
             (track.pod.as_str(), Silence { since: track.unchanged_since, until: track.checked })
         } else {

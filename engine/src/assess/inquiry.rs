@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use trainyard_api::common::Failure;
 
-use super::{Container, leader_name};
+use super::containers::{Container, leader_name};
 use crate::clock::between;
 use crate::failure::{self, AFTERMATH, Precedence};
 use crate::inputs::Inputs;
@@ -25,7 +25,7 @@ const PLAIN_REASON: &str = "Error";
 pub struct Inquiry<'a, 's> {
     inputs: &'a Inputs<'a>,
     state: &'s JobState,
-    pub(super) root: &'s Failure,
+    pub root: &'s Failure,
 }
 
 /// The inquiry that is under way, if there is one.
@@ -40,7 +40,7 @@ pub fn open<'a, 's>(inputs: &'a Inputs<'a>, state: &'s JobState, has_new_inciden
 
 impl<'a> Inquiry<'a, '_> {
     /// The reads that are still needed.
-    pub(super) fn reads(&self) -> Vec<LogRead> {
+    pub fn reads(&self) -> Vec<LogRead> {
         let (leader, is_unsolved) = (leader_name(self.inputs), self.is_unsolved());
         let mut reads = Vec::new();
         for (position, (container, witness)) in self.witnesses().into_iter().take(MOST_WITNESSES).enumerate() {
@@ -62,7 +62,7 @@ impl<'a> Inquiry<'a, '_> {
     }
 
     /// Whether a pod that still runs may yet change the answer.
-    pub(super) fn may_learn_more(&self) -> bool {
+    pub fn may_learn_more(&self) -> bool {
         let has_no_exit_yet = failure::is_of_a_process(self.root) && self.root.exit_code.is_none();
         let runs_on = || self.witnesses().iter().any(|(container, _)| container.pod.may_run());
         self.state.is_draining()
@@ -100,7 +100,7 @@ impl<'a> Inquiry<'a, '_> {
     }
 
     /// The end of a pod's log, if it was read for this incident.
-    pub(super) fn tail(&self, pod: &str) -> Option<&'a Tail> {
+    pub fn tail(&self, pod: &str) -> Option<&'a Tail> {
         let tail = self.inputs.observed.logs.tails.get(pod)?;
         (tail.witness.attempt == self.root.attempt && tail.asked >= self.root.time.0).then_some(tail)
     }

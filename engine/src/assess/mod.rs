@@ -1,0 +1,12 @@
+//! The first step of a plan: what the pods and their logs show. It only answers questions, and changes nothing.
+
+pub mod containers;
+pub mod inquiry;
+mod pods;
+pub mod silence;
+pub mod steps;
+
+pub use self::pods::{
+    Fault, FaultKind, Success, earlier_root_cause, faults, lost_node, outdated, own_exits, rule_for, starts, successes,
+    why_not_started,
+};
