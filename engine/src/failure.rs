@@ -6,6 +6,7 @@ use std::time::Duration;
 use k8s_openapi::jiff::Timestamp;
 use trainyard_api::common::Failure;
 
+use crate::blueprint::Blueprint;
 use crate::clock::{between, stamp};
 use crate::logs::{self, Error};
 use crate::observed::Trouble;
@@ -111,15 +112,23 @@ pub(crate) fn describe_in_public(failure: &Failure) -> String {
 }
 
 /// A process's failure in one line, such as `j-0, rank 1: KeyError: 'label' (train.py:9)`, if its error is known.
-pub fn summarize(failure: &Failure) -> Option<String> {
-    if !is_of_a_process(failure) || precedence(failure) == Precedence::OutOfMemory {
+pub fn summarize(failure: &Failure, blueprint: Option<&Blueprint>) -> Option<String> {
+    if !is_of_a_process(failure) {
         return None;
     }
-    if let Some(error) = logs::find_error(&failure.message) {
-        let rank = error.rank.map(|rank| format!(", rank {rank}")).unwrap_or_default();
-        return Some(format!("{}{rank}: {}", failure.pod, error.headline()));
-    }
-    // A shell or a container runtime reports a signal as 128 plus its number.
-    let signal = logs::fatal_signal(failure.exit_code?.checked_sub(128)?)?;
-    Some(format!("{}: {signal}", failure.pod))
+    let error = logs::find_error(&failure.message);
+    let replica = blueprint.and_then(|blueprint| blueprint.replica_named(&failure.pod));
+    let replica_rank = replica.and_then(|(role, index)| Some(role.first_rank? + index));
+    let (rank, what) = if precedence(failure) == Precedence::OutOfMemory {
+        // Of the errors in the log, only a launcher's report of the kill is about the rank that ran out of memory.
+        let killed_rank = error.filter(|error| error.kind == logs::KILLED).and_then(|error| error.rank);
+        (Some(killed_rank.or(replica_rank)?), failure.reason.clone())
+    } else if let Some(error) = error {
+        (error.rank.or(replica_rank), error.headline())
+    } else {
+        // A shell or a container runtime reports a signal as 128 plus its number.
+        (replica_rank, logs::fatal_signal(failure.exit_code?.checked_sub(128)?)?.to_owned())
+    };
+    let rank = rank.map(|rank| format!(", rank {rank}")).unwrap_or_default();
+    Some(format!("{}{rank}: {what}", failure.pod))
 }

@@ -50,6 +50,18 @@ fn an_unschedulable_pod_shows_in_kubectl_get_until_it_is_corrected() {
 }
 
 #[test]
+fn a_job_whose_command_does_not_exist_does_not_look_healthy() {
+    let Some(trial) = Trial::start(&[]) else { return };
+    let mut job = shell_job("sleep infinity", "");
+    job["spec"]["pytorchReplicaSpecs"]["Worker"]["restartPolicy"] = "OnFailure".into();
+    worker_container(&mut job)["command"] = json!(["pyhton"]);
+    let job = trial.apply(job);
+    for words in ["1/2 pods running, 1 crash-looping", "pyhton", "set runPolicy.backoffLimit"] {
+        job.wait_contains("/status/message", words);
+    }
+}
+
+#[test]
 fn a_failed_jobs_hung_survivor_is_stopped_and_every_log_stays() {
     let Some(trial) = Trial::start(&[]) else { return };
     let worker = "until [ -e /tmp/fail ]; do sleep 0.2; done; echo loss is NaN; exit 1";

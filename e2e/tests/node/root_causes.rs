@@ -144,17 +144,27 @@ fn a_segmentation_fault_is_blamed_though_it_leaves_no_traceback() {
 }
 
 #[test]
+fn the_rank_that_runs_out_of_memory_is_blamed() {
+    let Some(trial) = Trial::start(&[FRAMEWORKS]) else { return };
+    let mut job = pytorch("hoard = [b'x' * 2**26 for _ in range(100)]", "exec python /tmp/faults.py");
+    job["spec"]["nprocPerNode"] = "1".into();
+    let worker = &mut job["spec"]["pytorchReplicaSpecs"]["Worker"]["template"]["spec"]["containers"][0];
+    worker["resources"] = json!({"limits": {"memory": "600Mi"}});
+    trial.apply(job).wait_for("/status/message", "j-worker-0, rank 1: OOMKilled");
+}
+
+#[test]
 fn under_tensorflow_the_worker_with_the_exception_is_blamed() {
     let Some(trial) = Trial::start(&[FRAMEWORKS]) else { return };
     let job = trial.apply(job("TFJob", &[("Worker", 2)], TENSORFLOW, "exec python /tmp/faults.py").manifest);
-    assert_blames(&trial, &job, "tensorflow", &format!("j-worker-1: {KEY_ERROR} (faults.py:5)"));
+    assert_blames(&trial, &job, "tensorflow", &format!("j-worker-1, rank 1: {KEY_ERROR} (faults.py:5)"));
 }
 
 #[test]
 fn under_jax_the_process_with_the_exception_is_blamed() {
     let Some(trial) = Trial::start(&[FRAMEWORKS]) else { return };
     let job = trial.apply(job("JAXJob", &[("Worker", 2)], JAX, "exec python /tmp/faults.py").manifest);
-    assert_blames(&trial, &job, "jax", &format!("j-worker-1: {KEY_ERROR} (faults.py:7)"));
+    assert_blames(&trial, &job, "jax", &format!("j-worker-1, rank 1: {KEY_ERROR} (faults.py:7)"));
 }
 
 #[test]
@@ -167,7 +177,7 @@ fn under_xgboost_the_worker_with_the_exception_is_blamed() {
             give_script(pod, XGBOOST, "exec python /tmp/faults.py");
         }
     });
-    assert_blames(&trial, &job, "xgboost", &format!("xgboost-worker-1: {KEY_ERROR} (faults.py:6)"));
+    assert_blames(&trial, &job, "xgboost", &format!("xgboost-worker-1, rank 2: {KEY_ERROR} (faults.py:6)"));
 }
 
 #[test]

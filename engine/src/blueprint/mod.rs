@@ -84,6 +84,11 @@ impl Blueprint {
         self.roles.iter().map(|role| role.replicas as usize).sum()
     }
 
+    /// The role and index of the replica whose pod has this name.
+    pub fn replica_named(&self, pod: &str) -> Option<(&Role, u32)> {
+        self.roles.iter().find_map(|role| Some((role, role.naming.index(pod)?)))
+    }
+
     /// Its rule for a hang, if it has one.
     pub(crate) fn hang_rule(&self) -> Option<&Rule> {
         self.rules.iter().rfind(|rule| matches!(rule.trigger, Trigger::Silent { .. }))

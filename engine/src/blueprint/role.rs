@@ -23,6 +23,8 @@ pub struct Role {
     pub pod_restart_policy: Option<&'static str>,
     /// Whether restarts by the kubelet are charged to the backoff limit.
     pub charges_container_restarts: bool,
+    /// The rank of its first replica, if each replica is one rank. The others follow in order.
+    pub first_rank: Option<u32>,
     /// What its replicas are for.
     pub purpose: Purpose,
     /// What must be up before its pods are created.
@@ -50,6 +52,7 @@ impl Role {
             main_container: None,
             pod_restart_policy: None,
             charges_container_restarts: false,
+            first_rank: None,
             purpose: Purpose::Finish,
             start_after: StartAfter::default(),
             partition_size: None,

@@ -5,6 +5,8 @@ use k8s_openapi::jiff::Timestamp;
 use super::error::{Error, Source};
 use super::signs::fatal_signal;
 
+/// The kind of the error in which a launcher reports a rank's SIGKILL.
+pub const KILLED: &str = "Killed";
 const SIGKILL: i32 = 9;
 const REPORT_OPENINGS: [&str; 6] = [
     "] Sending process ",
@@ -38,7 +40,7 @@ impl Launcher {
         let by_torchrun = || if line.contains(") received by PID") { number_after(line, "Signal ") } else { None };
         let signal = number_after(line, "exited on signal ").or_else(by_torchrun)?.try_into().ok()?;
         // Any other signal is the launcher's own, with which it stops the remaining ranks.
-        let kind = if signal == SIGKILL { "Killed" } else { fatal_signal(signal)? };
+        let kind = if signal == SIGKILL { KILLED } else { fatal_signal(signal)? };
         let lines = vec![format!("{kind}: the process exited on signal {signal}")];
         let error = Error::new(Source::Launcher, time, kind, &format!("{kind} (signal {signal})"));
         Some(Error { rank: self.rank, lines, ..error })

@@ -18,6 +18,7 @@ mod track;
 
 pub(crate) use self::error::is_quoted_from;
 pub use self::error::{Error, find_error, last_word, says_something};
+pub(crate) use self::launcher::KILLED;
 pub use self::memory::Logs;
 pub(crate) use self::memory::{Output, Reading, Tail};
 pub use self::pattern::Pattern;

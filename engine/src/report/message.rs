@@ -39,7 +39,7 @@ pub fn message(
         Lifecycle::Finished(outcome) => {
             parts.push(match outcome.verdict {
                 Verdict::Succeeded => "succeeded".to_owned(),
-                Verdict::Failed => why_it_failed(subject, status),
+                Verdict::Failed => why_it_failed(inputs, subject, status),
             });
             let staying = count(existing().filter(|pod| pod.state() == ReplicaState::Running && !pod.stopped));
             if staying > 0 {
@@ -52,7 +52,8 @@ pub fn message(
         && let Some(root) = state.failures.last()
         && root.attempt.saturating_add(1) >= state.attempt.number
     {
-        parts.push(format!("restarting after {}", summarize(root).unwrap_or_else(|| gist(&describe(root)))));
+        let cause = summarize(root, Some(inputs.blueprint)).unwrap_or_else(|| gist(&describe(root)));
+        parts.push(format!("restarting after {cause}"));
     }
     one_line(&parts.join("; "))
 }
@@ -74,11 +75,12 @@ fn progress(inputs: &Inputs<'_>, status: &JobStatus, training: &Training) -> Str
 }
 
 /// Quotes the Failed condition, which another operator may have written, without the job's kind and name.
-fn why_it_failed(subject: Subject<'_>, status: &JobStatus) -> String {
+fn why_it_failed(inputs: &Inputs<'_>, subject: Subject<'_>, status: &JobStatus) -> String {
     let message = status.conditions.outcome().map_or("", |outcome| &outcome.message);
     let message = message.strip_prefix(&subject.failure_opening()).unwrap_or(message);
     let with_its_error = status.failures.last().and_then(|root| {
-        let (grounds, summary) = (message.strip_suffix(&root_cause_clause(root, describe))?, summarize(root)?);
+        let grounds = message.strip_suffix(&root_cause_clause(root, describe))?;
+        let summary = summarize(root, Some(inputs.blueprint))?;
         // That a replica failed goes without saying.
         Some(if status.reason == "ReplicaFailed" { summary } else { format!("{summary}; {grounds}") })
     });

@@ -253,6 +253,28 @@ fn the_remaining_time_follows_from_the_pace_of_this_attempt() {
 }
 
 #[test]
+fn the_rank_is_the_log_s_or_else_the_replica_s_and_is_never_guessed() {
+    let one_process = with(pytorch("Never", "{}"), "nprocPerNode: '1'");
+    let killed = "  rank      : 5 (local_rank: 1)\n  traceback : Signal 9 (SIGKILL) received by PID 7";
+    for (manifest, code, log, expected) in [
+        (kubeflow("JAXJob", &["Worker"]), 139, "", "j-worker-0, rank 0: Segmentation fault"),
+        (kubeflow("XGBoostJob", &["Master", "Worker"]), 137, "", "j-worker-0, rank 1: OOMKilled"),
+        (kubeflow("TFJob", &["Chief", "Worker"]), 139, "", "j-worker-0, rank 1: Segmentation fault"),
+        (kubeflow("TFJob", &["PS", "Worker"]), 139, "", "j-worker-0: Segmentation fault"),
+        (one_process, 137, "", "j-worker-0, rank 1: OOMKilled"),
+        (pytorch("Never", "{}"), 137, killed, "j-worker-0, rank 5: OOMKilled"),
+        (pytorch("Never", "{}"), 137, "", "j-worker-0 on node-of-j-worker-0: OOMKilled"),
+    ] {
+        let mut job = Story::running(manifest);
+        job.pod(WORKER, "fails", |pod, now| {
+            pods::end(pod, code, now);
+            pod["status"]["containerStatuses"][0]["state"]["terminated"]["message"] = json!(log);
+        });
+        job.expect_message(expected);
+    }
+}
+
+#[test]
 fn a_crash_loop_does_not_look_healthy_between_its_crashes() {
     let mut job = Story::running(pytorch("OnFailure", "{}"));
     for _ in 0..3 {

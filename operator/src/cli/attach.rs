@@ -99,7 +99,7 @@ impl ProgressPrinter<'_> {
             let fresh =
                 known.map_or(if self.told.is_some() { failures.len().saturating_sub(1) } else { 0 }, |at| at + 1);
             for failure in failures.iter().skip(fresh) {
-                screen.say(incident::headline(failure, styled(WARY, "! "), screen.width()));
+                screen.say(incident::headline(job, failure, styled(WARY, "! "), screen.width()));
             }
             self.told = job.root_cause().cloned();
         }

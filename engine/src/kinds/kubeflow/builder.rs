@@ -40,6 +40,17 @@ impl Draft<'_> {
         self.roles.iter_mut().find(|role| role.name == name)
     }
 
+    /// Makes each replica of these roles one rank, counted in this order.
+    pub fn give_ranks(&mut self, roles: &[&str]) {
+        let mut next = 0;
+        for name in roles {
+            if let Some(role) = self.role_mut(name) {
+                role.first_rank = Some(next);
+                next += role.replicas;
+            }
+        }
+    }
+
     /// Refuses a job whose containers could not start with a value this long in this variable.
     pub fn limit_variable(&mut self, profile: &Profile, name: &str, bytes: usize, fix: &str) {
         if name.len() + bytes + 2 > MAX_VARIABLE_BYTES {

@@ -1,6 +1,7 @@
 //! JAXJob: worker 0 is the coordinator.
 
 use trainyard_api::kubeflow::JAXJobSpec;
+use trainyard_api::kubeflow::roles::WORKER;
 
 use super::{Draft, Framework, Layout, Replica};
 use crate::blueprint::{Containers, Wiring};
@@ -12,7 +13,8 @@ impl Framework for Jax {
     const NAME: &'static str = "jax";
     const CONTROLLER: &'static str = "jaxjob-controller";
 
-    fn new(_: JAXJobSpec, _: &mut Draft<'_>) -> Self {
+    fn new(_: JAXJobSpec, draft: &mut Draft<'_>) -> Self {
+        draft.give_ranks(&[WORKER]);
         Self
     }
 

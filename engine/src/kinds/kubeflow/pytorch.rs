@@ -43,6 +43,10 @@ impl Framework for PyTorch {
             None => {}
         }
         let processes = spec.nproc_per_node.or_else(|| (!deprecated_count).then(|| "auto".to_owned()));
+        // Otherwise a launcher may start several ranks in a pod, or number them anew, and only the log knows.
+        if processes.as_deref() == Some("1") && elastic.is_none() {
+            draft.give_ranks(&[MASTER, WORKER]);
+        }
         Self { processes, elastic, init_containers }
     }
 

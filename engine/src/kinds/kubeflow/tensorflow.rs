@@ -40,6 +40,10 @@ impl Framework for TensorFlow {
                 draft.expendable.insert(id);
             }
         }
+        // Only a collective strategy numbers its tasks, and it has no parameter servers.
+        if draft.layout.staffed(PS).is_none() {
+            draft.give_ranks(&[CHIEF, MASTER, WORKER]);
+        }
 
         let mut domain = format!(".{}.svc", draft.layout.namespace);
         if let Some(cluster) = draft.settings.cluster_domain.as_deref().filter(|cluster| !cluster.is_empty()) {

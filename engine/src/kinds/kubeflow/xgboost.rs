@@ -14,6 +14,7 @@ impl Framework for XGBoost {
     const CONTROLLER: &'static str = "xgboostjob-controller";
 
     fn new(_: XGBoostJobSpec, draft: &mut Draft<'_>) -> Self {
+        draft.give_ranks(&[MASTER, WORKER]);
         let bytes = draft.layout.group(WORKER).map_or(0, |workers| workers.hosts_len(",".len()));
         draft.limit_variable(
             &XGBoostJobSpec::PROFILE,

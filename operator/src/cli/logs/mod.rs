@@ -135,7 +135,7 @@ async fn root_cause(
     let failure = job
         .root_cause()
         .with_context(|| format!("no replica of {} has failed ({})", job.handle(), view::state(job)))?;
-    screen.say(incident::headline(failure, Line::default(), screen.width()));
+    screen.say(incident::headline(job, failure, Line::default(), screen.width()));
     replicas.retain(|replica| is_failed_pod(replica, failure));
     let mut sources = wanted.sources(job, &replicas);
     let why = match backlog::print(session, &mut sources, tail, |container| container.was_restarted).await {

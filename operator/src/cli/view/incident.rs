@@ -3,11 +3,12 @@
 use trainyard_api::common::Failure;
 use trainyard_engine::failure::{describe as describe_failure, summarize};
 
+use crate::cli::job::Job;
 use crate::cli::text::{BOLD, DIM, Line, PLAIN, last_drawn, plain};
 
 /// A line that starts with `lead`, and names the failed pod, its node, and its exception or else the reason.
-pub fn headline(failure: &Failure, lead: Line, width: usize) -> Vec<Line> {
-    let mut text = match (summarize(failure), failure.exit_code) {
+pub fn headline(job: &Job, failure: &Failure, lead: Line, width: usize) -> Vec<Line> {
+    let mut text = match (summarize(failure, job.blueprint.as_ref()), failure.exit_code) {
         (Some(summary), Some(code)) => format!("{summary}, exit code {code} on {}", failure.node),
         (Some(summary), None) => format!("{summary}, on {}", failure.node),
         (None, _) => describe_failure(&Failure { message: String::new(), ..failure.clone() }),

@@ -98,7 +98,7 @@ pub fn outcome(job: &Job, hints: &Hints, now: Timestamp, width: usize) -> Vec<Li
 
 pub(super) fn why_it_failed(job: &Job, width: usize) -> Vec<Line> {
     let (reason, root) = reason_and_cause(job);
-    let root = root.into_iter().flat_map(|root| incident::headline(root, plain("  Root cause: "), width));
+    let root = root.into_iter().flat_map(|root| incident::headline(job, root, plain("  Root cause: "), width));
     plain("  ").flow(PLAIN, reason, width).into_iter().chain(root).collect()
 }
 

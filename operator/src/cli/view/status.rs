@@ -142,7 +142,8 @@ impl Page<'_> {
         let incident = |(number, failure): (usize, &Failure)| {
             let lead = styled(DIM, format_args!("  {}  ", self.ago(failure.time.0)));
             let most = if number == failures.len() { usize::MAX } else { OLDER_OUTPUT_LINES };
-            [incident::headline(failure, lead, self.width), incident::last_output(failure, most, self.width)].concat()
+            [incident::headline(self.job, failure, lead, self.width), incident::last_output(failure, most, self.width)]
+                .concat()
         };
         (1..).zip(failures).flat_map(incident).collect()
     }
