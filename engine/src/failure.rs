@@ -4,7 +4,7 @@ use std::fmt::Write;
 use std::time::Duration;
 
 use k8s_openapi::jiff::Timestamp;
-use trainyard_api::common::Failure;
+use trainyard_api::common::{Failure, NodeFault};
 
 use crate::blueprint::Blueprint;
 use crate::clock::{between, stamp};
@@ -17,6 +17,9 @@ pub(crate) const AFTERMATH: Duration = Duration::from_mins(2);
 /// Stands in the Failed condition's message between why the job failed and the failure behind that.
 pub const ROOT_CAUSE: &str = "; root cause: ";
 pub(crate) const NODE_LOST: &str = "NodeLost";
+pub(crate) const OUT_OF_MEMORY: &str = "OOMKilled";
+/// The reason with which a kubelet turns a pod away when it cannot give the pod its devices.
+pub(crate) const ADMISSION_ERROR: &str = "UnexpectedAdmissionError";
 pub(crate) const POD_LOST: &str = "PodLost";
 
 /// Which of two things that happened in the same second is taken to have come first.
@@ -40,7 +43,7 @@ pub(crate) fn order(failure: &Failure) -> Order {
 fn precedence(failure: &Failure) -> Precedence {
     match failure {
         Failure { disruption: true, .. } => Precedence::Disruption,
-        Failure { reason, .. } if reason == "OOMKilled" => Precedence::OutOfMemory,
+        Failure { reason, .. } if reason == OUT_OF_MEMORY => Precedence::OutOfMemory,
         Failure { exit_code: Some(137), .. } => Precedence::Killed,
         _ => Precedence::Other,
     }
@@ -70,6 +73,24 @@ pub(crate) fn is_of_a_process(failure: &Failure) -> bool {
     // A pod that its log has shown to be the cause has no exit code while it still runs.
     let has_failed = failure.exit_code.is_some() || failure.reason == "Error";
     has_failed && !failure.disruption && !failure.pod.is_empty() && !is_the_kubelet_s_message
+}
+
+/// What is kept of a root cause that its node may be to blame for. The node is not to blame when the cluster takes a pod
+/// away, or when a process only finds that a peer has gone.
+pub(crate) fn as_node_fault(failure: &Failure) -> Option<NodeFault> {
+    let may_count = is_of_a_process(failure) || ["StartError", ADMISSION_ERROR].contains(&failure.reason.as_str());
+    if !may_count || failure.node.is_empty() {
+        return None;
+    }
+    let error = logs::find_error(&failure.message);
+    if error.as_ref().is_some_and(|error| error.is_consequence) {
+        return None;
+    }
+    let mut fault = NodeFault::default();
+    (fault.node, fault.pod) = (failure.node.clone(), failure.pod.clone());
+    (fault.reason, fault.exit_code) = (failure.reason.clone(), failure.exit_code);
+    fault.error = error.as_ref().map(Error::public_headline).unwrap_or_default();
+    Some(fault)
 }
 
 /// A failure that is no one pod's.

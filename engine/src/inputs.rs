@@ -72,6 +72,12 @@ impl<'a> Inputs<'a> {
         pod.deletion.is_some() && !pod.gone && unreachable
     }
 
+    /// Whether a pod cannot stop because its node is unreachable, or was removed because its node has gone.
+    pub fn is_lost_with_its_node(&self, pod: &Pod) -> bool {
+        let collected = pod.disruption.as_ref().is_some_and(|disruption| disruption.reason == "DeletionByPodGC");
+        (collected && pod.state() == ReplicaState::Lost) || (pod.may_run() && self.is_on_lost_node(pod))
+    }
+
     /// What is wrong with a pod that should be running.
     pub fn trouble(&self, pod: &Pod) -> Option<Trouble> {
         if !pod.state().is_alive() {

@@ -45,7 +45,7 @@ pub use self::plan::{Plan, PodCounts};
 use self::resource::Resource;
 pub use self::state::phase_of;
 use self::state::{JobState, Transition};
-pub use self::supervise::{Evidence, KeptLog, LogWork};
+pub use self::supervise::{Evidence, KeptLog, LogWork, Usage};
 pub use self::work::{NewReplica, Removal, RemovalMode, Work};
 
 /// Decides what to record and what to do about one job. `training` is the stored one too.
@@ -56,10 +56,10 @@ pub fn plan(
     observed: &Observed<'_>,
     now: Timestamp,
 ) -> Plan {
-    let before = JobState::from_status(stored, now);
+    let before = JobState::from_status(stored, training, now);
     let inputs = Inputs::new(blueprint, &before, training, observed, now);
     let decide::Decisions { state, transitions, rests_on_absence } = decide::decide(&inputs, before);
-    let (training, logs) = supervise::supervise(&inputs, &state, &transitions);
+    let supervise::Supervised { training, logs, usage } = supervise::supervise(&inputs, &state, &transitions);
     let (work, waits) = converge::converge(&inputs, &state, &training);
     let report = report::report(&inputs, stored, &state, &training, &transitions, &waits);
     Plan {
@@ -72,10 +72,12 @@ pub fn plan(
         status: report.status,
         events: report.events,
         milestones: report.milestones,
+        incidents: report.incidents,
         warnings: report.warnings,
         training,
         work,
         logs,
+        usage,
     }
 }
 
@@ -88,7 +90,8 @@ pub fn plan_undecodable(
     observed: &Observed<'_>,
     now: Timestamp,
 ) -> Plan {
-    let failure = decide::reject_undecodable(&JobState::from_status(stored, now), problem, observed, now);
+    let state = JobState::from_status(stored, &Training::default(), now);
+    let failure = decide::reject_undecodable(&state, problem, observed, now);
     let report = report::report_undecodable(resource, job, problem, stored, failure.as_ref(), now);
     Plan {
         store_first: report.status.phase != stored.phase,

@@ -3,10 +3,10 @@
 use std::collections::BTreeSet;
 
 use k8s_openapi::jiff::Timestamp;
-use trainyard_api::common::{JobStatus, Training};
+use trainyard_api::common::{Failure, JobStatus, Training};
 
 use crate::event::{Event, Milestone};
-use crate::supervise::LogWork;
+use crate::supervise::{LogWork, Usage};
 use crate::work::Work;
 
 /// What to record and do about one job.
@@ -33,6 +33,10 @@ pub struct Plan {
     pub events: Vec<Event>,
     /// What metrics count once the status is stored.
     pub milestones: Vec<Milestone>,
+    /// The root causes of the incidents that this status closes, which metrics count too.
+    pub incidents: Vec<Failure>,
+    /// The job's accelerators, and what they are used for according to the status.
+    pub usage: Usage,
     /// The warnings that the status's message shows. Once it is stored, they are the next plan's
     /// [`announced`](crate::observed::Observed::announced), so that each gets one event.
     pub warnings: BTreeSet<String>,

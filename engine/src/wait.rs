@@ -7,13 +7,16 @@ use std::fmt;
 use std::time::Duration;
 
 use k8s_openapi::jiff::Timestamp;
-use trainyard_api::common::{Problem, Scheduling, Training};
+use trainyard_api::common::{BadNodePolicy, Problem, Scheduling, Training};
 
 use crate::blueprint::StartAfter;
 use crate::inputs::{Inputs, LOOP_RESTARTS};
 use crate::observed::{Pod, Trouble};
 use crate::pod_index::RolePods;
 use crate::state::JobState;
+
+/// How many nodes a message names.
+const MOST_NODE_NAMES: usize = 3;
 
 /// One thing that holds a job up.
 #[derive(Clone, Debug)]
@@ -34,6 +37,8 @@ pub enum Wait<'a> {
     Unplaced(Scheduling),
     /// Pods cannot start, or do not run as they should.
     Troubled(PodNames<'a>, Trouble),
+    /// A pod has no node, and the job's exclusion of these bad ones may be why.
+    Excluded(Vec<String>),
     /// No pod has written anything that counts since this time. `is_bounded` tells whether that will end the attempt.
     Silent { since: Timestamp, is_bounded: bool },
     /// The job keeps failing, and no limit will end that. This setting would.
@@ -71,7 +76,7 @@ impl Wait<'_> {
             Self::Obstacle(_) => 3,
             Self::GroupCreation | Self::Queued(_) | Self::Unplaced(_) => 4,
             Self::Troubled(_, trouble) if !trouble.is_routine() => 5,
-            Self::Silent { .. } => 6,
+            Self::Excluded(_) | Self::Silent { .. } => 6,
             Self::Troubled(..) => 7,
             Self::Terminating(_) => 8,
             Self::RetryDelay { .. } => 9,
@@ -222,11 +227,15 @@ pub fn for_others<'a>(inputs: &'a Inputs<'a>, state: &JobState) -> Vec<Wait<'a>>
     waits
 }
 
-/// What keeps a job whose pods run from training, or hides whether it does.
+/// What keeps a job from training, or hides whether it does.
 pub fn for_training<'a>(inputs: &'a Inputs<'a>, state: &JobState, training: &Training) -> Vec<Wait<'a>> {
     let (policy, mut waits) = (&inputs.blueprint.policy, Vec::new());
     if let Some(since) = &training.silent_since {
         waits.push(Wait::Silent { since: since.0, is_bounded: inputs.blueprint.hang_rule().is_some() });
+    }
+    if policy.bad_nodes == BadNodePolicy::Exclude && !training.bad_nodes.is_empty() && is_kept_off_a_node(inputs, state)
+    {
+        waits.push(Wait::Excluded(training.bad_nodes.clone()));
     }
     if policy.deadline.is_none() {
         waits.extend(missing_limit(inputs, state, training).map(Wait::Unbounded));
@@ -237,6 +246,12 @@ pub fn for_training<'a>(inputs: &'a Inputs<'a>, state: &JobState, training: &Tra
         waits.push(Wait::Unsupervised("the operator lacks the right to get pods/log"));
     }
     waits
+}
+
+/// Whether a scheduler has no node for a pod, and has passed over some because of the pod's affinity.
+fn is_kept_off_a_node(inputs: &Inputs<'_>, state: &JobState) -> bool {
+    let unschedulable = inputs.pods.current(state).map(|(_, it)| it.pod).filter(|pod| pod.is_unschedulable());
+    unschedulable.filter_map(|pod| pod.trouble.as_ref()).any(|trouble| trouble.message.contains("node affinity"))
 }
 
 /// The setting that would bound a loop of failures, if the job is in one.
@@ -307,6 +322,14 @@ impl fmt::Display for Wait<'_> {
             Self::Silent { since, is_bounded: true } => write!(out, "silent since {since:.0}"),
             Self::Silent { since, is_bounded: false } => {
                 write!(out, "silent since {since:.0} (to end a hang, set runPolicy.supervision.hangTimeout)")
+            }
+            Self::Excluded(nodes) => {
+                let names = nodes.iter().take(MOST_NODE_NAMES).cloned().collect::<Vec<_>>().join(", ");
+                let more = if nodes.len() > MOST_NODE_NAMES { " and more" } else { "" };
+                write!(
+                    out,
+                    "it excludes {names}{more} as bad (to lift that, set runPolicy.supervision.badNodes: Avoid)"
+                )
             }
             Self::Unbounded(setting) => write!(out, "it restarts without limit (to bound that, set {setting})"),
             Self::Unsupervised(why) => write!(out, "supervision is off, because {why}"),

@@ -23,7 +23,7 @@ pub const REVISION: u32 = 2;
 #[derive(Clone, CustomResource, Debug, Deserialize, JsonSchema, Serialize)]
 #[kube(group = "trainyard.dev", version = "v1", kind = "Additions", status = "StatusAdditions")]
 struct RunPolicyAdditions {
-    /// How the operator watches the training, through the logs of the job's pods.
+    /// How the operator watches the training, and what it does about the nodes on which the job keeps failing.
     supervision: Option<Supervision>,
 }
 

@@ -17,6 +17,7 @@ pub mod schema;
 mod status;
 mod supervision;
 mod template;
+mod time;
 mod training;
 
 pub use conditions::{ConditionType, Conditions, JobCondition};
@@ -30,6 +31,7 @@ pub use replica::{MAX_REPLICAS, MAX_VARIABLE_BYTES, ReplicaSpec, RestartPolicy};
 pub use run_policy::{CleanPodPolicy, RunPolicy, SchedulingPolicy};
 pub(crate) use status::is_default;
 pub use status::{Failure, JobStatus, Ledger, Phase, ReplicaStatus, Retry, Scheduling, Timer};
-pub use supervision::Supervision;
+pub use supervision::{BadNodePolicy, Supervision};
 pub use template::{PodSpec, PodTemplate};
-pub use training::{Progress, SlowStop, Training};
+pub use time::{Period, Seconds, TimeState};
+pub use training::{NodeFault, Progress, SlowStop, Training};

@@ -47,6 +47,11 @@ impl Quantity {
         self.nanos % NANOS_PER_UNIT == 0
     }
 
+    /// The number of whole units, if it is not negative and fits.
+    pub fn units(self) -> Option<u32> {
+        (self.nanos / NANOS_PER_UNIT).try_into().ok()
+    }
+
     /// The sum, which saturates. It prints with the kind of suffix, binary or decimal, of the first operand that is not
     /// zero.
     pub fn plus(self, other: Self) -> Self {

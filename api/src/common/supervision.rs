@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::{HumanDuration, Lenient, Problem};
 
-/// How the operator watches a job's training, through the logs of its pods.
+/// How the operator watches a job's training, and what it does about the nodes on which the job keeps failing.
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
@@ -25,6 +25,23 @@ pub struct Supervision {
         "message": Supervision::NO_STEP,
     }]))]
     pub progress_pattern: Option<String>,
+    /// What new pods do about the job's bad nodes: `Avoid` them if another node has room (the default), `Exclude` them
+    /// even if that means waiting, or `Ignore` them.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub bad_nodes: Option<Lenient<BadNodePolicy>>,
+}
+
+/// What a job's new pods do about the nodes that it has found to be bad.
+#[derive(Clone, Copy, Debug, Default, Deserialize, Eq, JsonSchema, PartialEq, Serialize)]
+#[non_exhaustive]
+pub enum BadNodePolicy {
+    /// They prefer other nodes.
+    #[default]
+    Avoid,
+    /// They run only on other nodes.
+    Exclude,
+    /// No node is taken to be bad.
+    Ignore,
 }
 
 impl Supervision {
@@ -54,12 +71,14 @@ impl Supervision {
     /// What is wrong with these settings, apart from the pattern, which the operator checks. `path` is the field that
     /// holds them.
     pub fn problems(&self, path: &str) -> Vec<Problem> {
-        if self.hang_timeout.is_none() || self.valid_hang_timeout().is_some() {
-            return Vec::new();
-        }
-        let too_short = || Problem::setting(format!("{path}.hangTimeout"), "use at least 1s, or leave it out");
-        let invalid = Problem::invalid(path, "hangTimeout", self.hang_timeout.as_ref(), HumanDuration::CHOICES);
-        vec![invalid.unwrap_or_else(too_short)]
+        let is_too_short =
+            self.hang_timeout.as_ref().and_then(Lenient::valid).is_some() && self.valid_hang_timeout().is_none();
+        let problems = [
+            Problem::invalid(path, "hangTimeout", self.hang_timeout.as_ref(), HumanDuration::CHOICES),
+            is_too_short.then(|| Problem::setting(format!("{path}.hangTimeout"), "use at least 1s, or leave it out")),
+            Problem::invalid(path, "badNodes", self.bad_nodes.as_ref(), "Avoid, Exclude or Ignore"),
+        ];
+        problems.into_iter().flatten().collect()
     }
 }
 

@@ -1,11 +1,12 @@
 use std::collections::BTreeMap;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use k8s_openapi::jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::is_default;
+use super::{Period, Seconds, is_default};
 
 /// How the training inside a job's pods is going.
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
@@ -28,6 +29,42 @@ pub struct Training {
     /// The `hangTimeout` in the operator's `--default-supervision` when this job started, if it applied to the job.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub default_hang_timeout_seconds: Option<u64>,
+    /// Where the job's time has gone, from its creation until `period` began or the job ended. A job has none if it has
+    /// not started yet, or was started by an operator that kept no such account.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub seconds: Option<Seconds>,
+    /// What the job is spending its time on now. This is added to `seconds` when it ends.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub period: Option<Period>,
+    /// The nodes that were lost under the job, or on which it has had two root causes. New pods keep off them as
+    /// `supervision.badNodes` says. It lists at most 16.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub bad_nodes: Vec<String>,
+    /// The latest nodes that stopped responding while they had a pod of the job.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub lost_nodes: Vec<String>,
+    /// The latest root causes that no longer fit in `failures` and may count against their node, the newest last.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub earlier_faults: Vec<NodeFault>,
+}
+
+/// A root cause that may be its node's fault.
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct NodeFault {
+    /// The node that the pod ran on.
+    pub node: String,
+    /// The pod's name.
+    pub pod: String,
+    /// The failure's reason.
+    pub reason: String,
+    /// The failure's exit code, if it had one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub exit_code: Option<i32>,
+    /// The type and place of its error, if the log showed one.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub error: String,
 }
 
 /// How far a job has got, by its own log.
@@ -75,6 +112,12 @@ impl Training {
     pub fn from_status(status: &Value) -> serde_json::Result<Self> {
         let common = status.get("common").unwrap_or(status);
         Ok(Option::deserialize(&common["training"])?.unwrap_or_default())
+    }
+
+    /// The `seconds`, with the current period up to `now`.
+    pub fn seconds_at(&self, now: Timestamp) -> Option<Seconds> {
+        let closed = self.seconds?;
+        Some(self.period.as_ref().map_or(closed, |period| closed.with(period, now)))
     }
 
     /// Writes it where [`Training::from_status`] reads it. An empty one is left out.

@@ -2,6 +2,7 @@
 
 pub mod containers;
 pub mod inquiry;
+pub mod nodes;
 mod pods;
 pub mod silence;
 pub mod steps;

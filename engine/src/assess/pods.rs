@@ -1,10 +1,12 @@
 //! What has happened to a job's replicas that its state does not have yet.
 
+use std::cell::LazyCell;
 use std::time::Duration;
 
 use k8s_openapi::jiff::Timestamp;
 use trainyard_api::common::Failure;
 
+use super::nodes;
 use crate::blueprint::{Codes, Loss, RoleId, Rule, Trigger};
 use crate::failure::{self, NODE_LOST, POD_LOST};
 use crate::inputs::Inputs;
@@ -115,9 +117,9 @@ pub fn successes<'a>(inputs: &'a Inputs<'a>, state: &JobState) -> Vec<Success<'a
     successes
 }
 
-/// The replicas whose pods have not started, and were created from a template that has been edited since.
+/// The replicas whose pods have not started, and were created from another template or with other nodes excluded.
 pub fn outdated<'a>(inputs: &'a Inputs<'a>, state: &JobState) -> Vec<Replica<'a>> {
-    let mut outdated = Vec::new();
+    let (mut outdated, bad_nodes) = (Vec::new(), LazyCell::new(|| nodes::bad_nodes(inputs.blueprint, state)));
     for role in &inputs.pods.roles {
         let started = &role.state(state).started;
         let mut wanted = None;
@@ -125,7 +127,8 @@ pub fn outdated<'a>(inputs: &'a Inputs<'a>, state: &JobState) -> Vec<Replica<'a>
             if let Some(fingerprint) = pod.stamps.fingerprint
                 && pod.state() == ReplicaState::Waiting
                 && !started.contains(index)
-                && fingerprint != *wanted.get_or_insert_with(|| render::template_fingerprint(role.role))
+                && fingerprint
+                    != *wanted.get_or_insert_with(|| render::pod_fingerprint(inputs.blueprint, role.role, &bad_nodes))
             {
                 outdated.push(Replica { role, index });
             }
@@ -205,11 +208,7 @@ pub fn own_exits<'a>(inputs: &'a Inputs<'a>, state: &JobState) -> impl Iterator<
 
 /// A pod that cannot stop because its node is unreachable, or that was removed for that. Its peers died of it at `time`.
 pub fn lost_node(inputs: &Inputs<'_>, state: &JobState, time: Timestamp) -> Option<Failure> {
-    let is_lost = |pod: &Pod| {
-        let collected = pod.disruption.as_ref().is_some_and(|disruption| disruption.reason == "DeletionByPodGC");
-        (collected && pod.state() == ReplicaState::Lost) || (pod.may_run() && inputs.is_on_lost_node(pod))
-    };
-    let (_, replica) = inputs.pods.current(state).find(|(_, replica)| is_lost(replica.pod))?;
+    let (_, replica) = inputs.pods.current(state).find(|(_, replica)| inputs.is_lost_with_its_node(replica.pod))?;
     let cause = Causes::of_current(inputs, state, replica).at(NODE_LOST, "the node stopped responding", Some(time));
     Some(Failure { disruption: true, ..cause })
 }

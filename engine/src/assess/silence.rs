@@ -59,6 +59,32 @@ pub fn hung_since<'a>(inputs: &'a Inputs<'a>, state: &JobState, rule: &Rule) -> 
     Search::for_hang(inputs, state, rule)?.run(state, &containers, &mut Vec::new())
 }
 
+/// When a job that is known to have been silent since this time last wrote something that counts.
+///
+/// That was within one check before. The node's timestamp tells when, and is believed only within those bounds.
+pub fn last_output<'a>(inputs: &'a Inputs<'a>, state: &JobState, silent_since: Timestamp) -> Timestamp {
+    let by_the_node = match steps::counted_track(inputs, state) {
+        Some(track) => track.pace.map(|[_, (time, _)]| time),
+        None => main_containers(inputs, state).into_iter().filter_map(|it| output(inputs, it)?.last_line).max(),
+    };
+    let of_warning = inputs.blueprint.policy.logs.silence_warning.map(warning_interval);
+    let interval = inputs.blueprint.hang_rule().map(hang_interval).into_iter().chain(of_warning).min();
+    let earliest = silent_since.checked_sub(interval.unwrap_or_default()).unwrap_or(silent_since);
+    by_the_node.map_or(earliest, |time| time.clamp(earliest, silent_since))
+}
+
+/// How long after its start a silence is found at the latest, if it is looked for at all.
+pub fn longest_unnoticed(inputs: &Inputs<'_>) -> Duration {
+    let policy = &inputs.blueprint.policy.logs;
+    let lengths = inputs.blueprint.hang_rule().and_then(|rule| rule.after).into_iter().chain(policy.silence_warning);
+    let shortest = lengths.min().filter(|_| policy.are_read).unwrap_or_default();
+    shortest.saturating_add(shortest / 2)
+}
+
+fn warning_interval(length: Duration) -> Duration {
+    (length / CHECKS_PER_WARNING).max(SHORTEST_INTERVAL)
+}
+
 /// Adds the reads that are due, and gives the job's next `silentSince`.
 pub fn warning<'a>(inputs: &'a Inputs<'a>, state: &JobState, reads: &mut Vec<LogRead>) -> Option<Time> {
     let containers = watched_containers(inputs, state)?;
@@ -67,7 +93,7 @@ pub fn warning<'a>(inputs: &'a Inputs<'a>, state: &JobState, reads: &mut Vec<Log
         hang.run(state, &containers, reads);
     }
     let length = inputs.blueprint.policy.logs.silence_warning?;
-    let interval = (length / CHECKS_PER_WARNING).max(SHORTEST_INTERVAL);
+    let interval = warning_interval(length);
     let search =
         Search { inputs, length, interval, launched: state.attempt.stage.launched_at()?, is_for_a_hang: false };
     let mut routine = Vec::new();

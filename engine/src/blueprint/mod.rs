@@ -1,6 +1,7 @@
 //! All that the engine knows of a job. A kind turns a spec into a [`Blueprint`], and does nothing else.
 
 mod companion;
+mod resources;
 mod role;
 mod rule;
 mod wiring;
@@ -11,11 +12,12 @@ use std::time::Duration;
 
 pub use companion::{Companion, Dependence, Lifetime, LivePod, Membership, UpdatePolicy};
 use k8s_openapi::jiff::Timestamp;
+pub use resources::Resources;
 pub use role::{Cleanup, Naming, Need, Purpose, ReplicaNames, Role, RoleId, StartAfter};
 pub(crate) use rule::RuleTable;
 pub use rule::{Action, Charge, Codes, Count, Loss, Rule, Scope, Trigger};
 use serde_json::Value;
-use trainyard_api::common::{JobStatus, Problem};
+use trainyard_api::common::{BadNodePolicy, JobStatus, Problem};
 pub use wiring::{Addition, Containers, Wiring};
 
 use crate::logs::Pattern;
@@ -89,6 +91,12 @@ impl Blueprint {
         self.roles.iter().find_map(|role| Some((role, role.naming.index(pod)?)))
     }
 
+    /// Whether a rule names this exit code as one that fails the job.
+    pub(crate) fn is_fatal(&self, code: i32) -> bool {
+        let fatal_rules = self.rules.iter().filter(|rule| rule.action == Action::Fail);
+        fatal_rules.filter_map(Rule::named_exit_codes).any(|codes| codes.contains(&code))
+    }
+
     /// Its rule for a hang, if it has one.
     pub(crate) fn hang_rule(&self) -> Option<&Rule> {
         self.rules.iter().rfind(|rule| matches!(rule.trigger, Trigger::Silent { .. }))
@@ -153,6 +161,10 @@ pub struct Policy {
     pub recovers: bool,
     /// What its logs are read for.
     pub logs: LogPolicy,
+    /// What its new pods do about its bad nodes.
+    pub bad_nodes: BadNodePolicy,
+    /// How many replicas it needs in order to train, if not all.
+    pub fewest_replicas: Option<u32>,
 }
 
 /// What a job's logs are read for, beside the cause of a failure and its rule for a hang.

@@ -63,6 +63,12 @@ impl Role {
         }
     }
 
+    /// The `restartPolicy` that its pods have.
+    pub fn restart_policy(&self) -> &str {
+        let in_template = || self.template.spec_field("restartPolicy")?.as_str().filter(|policy| !policy.is_empty());
+        self.pod_restart_policy.or_else(in_template).unwrap_or("Always")
+    }
+
     /// Whether its pods wait for another role's.
     pub fn is_held_back(&self) -> bool {
         !self.start_after.needs.is_empty()

@@ -102,9 +102,8 @@ impl<'a> Decider<'a> {
 
     /// Whether the latest failure is an exit code that rules out a retry.
     pub(super) fn ended_on_a_fatal_code(&self) -> bool {
-        let Some(code) = self.state().failures.last().and_then(|failure| failure.exit_code) else { return false };
-        let fatal_rules = self.inputs.blueprint.rules.iter().filter(|rule| rule.action == Action::Fail);
-        fatal_rules.filter_map(Rule::named_exit_codes).any(|codes| codes.contains(&code))
+        let code = self.state().failures.last().and_then(|failure| failure.exit_code);
+        code.is_some_and(|code| self.inputs.blueprint.is_fatal(code))
     }
 
     pub(super) fn revise_root_cause(&mut self) {

@@ -12,6 +12,7 @@ use k8s_openapi::jiff::Timestamp;
 use trainyard_api::common::Problem;
 
 use self::decider::{Decider, invalid};
+use crate::assess::nodes;
 use crate::blueprint::OnResume;
 use crate::inputs::Inputs;
 use crate::observed::Observed;
@@ -56,6 +57,9 @@ impl Decider<'_> {
     fn advance(&mut self) {
         self.fit_roles();
         self.adopt_pods_created_ahead();
+        for node in nodes::newly_lost(self.inputs, self.state()) {
+            self.take(Transition::NodeLost(node));
+        }
         self.judge();
         // This includes an incident that has just begun: with no pod left to stop, nothing would bring another pass.
         if self.state().is_draining() {

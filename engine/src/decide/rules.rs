@@ -217,7 +217,8 @@ impl<'a> Decider<'a> {
     fn test_silence(&mut self, rule: &'a Rule) {
         let (inputs, clock) = (self.inputs, &self.inputs.clock);
         let since = silence::hung_since(inputs, self.state(), rule);
-        if since.is_some_and(|since| clock.expired(since, rule.after.unwrap_or_default())) {
+        if let Some(since) = since.filter(|&since| clock.expired(since, rule.after.unwrap_or_default())) {
+            self.take(Transition::HangFound(silence::last_output(inputs, self.state(), since)));
             // A restart opens its own incident.
             if rule.action == Action::Fail {
                 let hang = failure::of_job(&rule.reason, &rule.grounds(), self.state().attempt.number, clock.now);

@@ -14,8 +14,7 @@ const RULES: &str = "restartPolicyRules";
 /// Reports each override that the engine would not follow, and removes it from the role's template, so that a job
 /// which already has pods goes on without it. `path` is the field that holds the pod's spec.
 pub fn remove_overrides(role: &mut Role, path: &str) -> Vec<Problem> {
-    let in_template = role.template.spec_field(POLICY).and_then(Value::as_str).filter(|policy| !policy.is_empty());
-    let pod_policy = role.pod_restart_policy.or(in_template).unwrap_or("Always").to_owned();
+    let pod_policy = role.restart_policy().to_owned();
     let mut problems = Vec::new();
     for (list, is_init) in [("containers", false), ("initContainers", true)] {
         let containers = role.template.0.get_mut("spec").and_then(|spec| spec.get_mut(list)?.as_array_mut());

@@ -1,4 +1,4 @@
-//! `runPolicy.supervision`, which all kinds share, as the engine's settings for logs and its rule for a hang.
+//! `runPolicy.supervision`, which all kinds share, as the engine's settings and its rule for a hang.
 
 use std::time::Duration;
 
@@ -11,7 +11,7 @@ use crate::blueprint::{Action, Blueprint, Charge, LogPolicy, Rule, Scope, Trigge
 use crate::logs::Pattern;
 
 const FIELD: &str = "spec.runPolicy.supervision";
-const KEYS: [&str; 2] = ["hangTimeout", "progressPattern"];
+const KEYS: [&str; 3] = ["hangTimeout", "progressPattern", "badNodes"];
 
 /// Adds the supervision from the job's spec, else from its annotation, else from the operator's default.
 pub(super) fn add_supervision(blueprint: &mut Blueprint, input: &Input<'_>) {
@@ -23,6 +23,8 @@ pub(super) fn add_supervision(blueprint: &mut Blueprint, input: &Input<'_>) {
     let supervision = own.as_ref().or(settings.default_supervision.as_ref());
     let (progress_pattern, problems) = supervision.map(|it| check(it, FIELD)).unwrap_or_default();
     blueprint.problems.extend(problems);
+
+    blueprint.policy.bad_nodes = supervision.and_then(|it| it.bad_nodes.as_ref()?.valid().copied()).unwrap_or_default();
 
     let timeout = supervision.and_then(Supervision::valid_hang_timeout);
     let default_hang_timeout = if own.is_none() { timeout } else { None };
@@ -99,6 +101,10 @@ mod tests {
             ("hangtimeout: 5m".to_owned(), "use hangTimeout, progressPattern"),
             ("hangTimeout: 30".to_owned(), "supervision.hangTimeout: 30 is not valid: use a number and a unit"),
             ("hangTimeout: 0s".to_owned(), "supervision.hangTimeout: use at least 1s"),
+            (
+                "badNodes: avoid".to_owned(),
+                "supervision.badNodes: \"avoid\" is not valid: use Avoid, Exclude or Ignore",
+            ),
             ("progressPattern: [a]".to_owned(), "supervision.progressPattern: write it as a string"),
             (r"progressPattern: 'step \d+'".to_owned(), "supervision.progressPattern: add a group named step"),
             (r"progressPattern: '(?<step>\d+'".to_owned(), "supervision.progressPattern: unclosed group"),

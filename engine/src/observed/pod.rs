@@ -240,6 +240,11 @@ impl Pod {
         !self.gone && !matches!(self.phase, PodPhase::Succeeded | PodPhase::Failed)
     }
 
+    /// Whether the scheduler has found no node for it.
+    pub(crate) fn is_unschedulable(&self) -> bool {
+        self.trouble.as_ref().is_some_and(|trouble| trouble.reason == "Unschedulable")
+    }
+
     /// Whether it is being deleted, or has been.
     pub fn is_leaving(&self) -> bool {
         self.gone || self.dismissed || self.deletion.is_some()

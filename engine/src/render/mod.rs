@@ -1,7 +1,9 @@
 //! The objects that a job wants, as the API server is sent them.
 
+mod affinity;
+mod edit;
 mod objects;
 pub mod ownership;
 
 pub use objects::{companion, companion_patch, is_per_replica, pod, service, stamps};
-pub(crate) use objects::{companion_fingerprint, fingerprint, owner_reference, template_fingerprint};
+pub(crate) use objects::{companion_fingerprint, fingerprint, owner_reference, pod_fingerprint};

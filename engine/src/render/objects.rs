@@ -2,21 +2,21 @@
 
 use std::hash::Hasher;
 
-use serde_json::{Map, Value, json};
-use trainyard_api::common::{JobStatus, keys};
+use serde_json::{Value, json};
+use trainyard_api::common::{BadNodePolicy, JobStatus, keys};
 
+use super::affinity;
+use super::edit::{Fields, append, fields, put_all, put_default};
 use crate::blueprint::{Addition, Blueprint, Companion, Containers, Role, RoleId, UpdatePolicy, Wiring};
 use crate::observed::{PodSet, Stamps};
 use crate::resource::{POD, Resource, SERVICE};
 
-type Fields = Map<String, Value>;
-
 /// The pod of one replica, for the attempt and incarnation in `status`.
-pub fn pod(blueprint: &Blueprint, status: &JobStatus, id: RoleId, index: u32) -> Option<Value> {
+pub fn pod(blueprint: &Blueprint, status: &JobStatus, bad_nodes: &[String], id: RoleId, index: u32) -> Option<Value> {
     let role = blueprint.roles.get(id)?;
     let mut wiring = blueprint.parts.wiring(id, index, status);
     wiring.env(&Containers::All, keys::ATTEMPT_VARIABLE, status.attempt);
-    wiring.annotations.extend(stamp_annotations(stamps(role, status, index)));
+    wiring.annotations.extend(stamp_annotations(stamps(blueprint, status, bad_nodes, role, index)));
     wiring.annotations.insert(keys::CONTAINERS_ANNOTATION.to_owned(), own_containers(role, &wiring));
 
     let mut pod = role.template.0.clone();
@@ -25,6 +25,7 @@ pub fn pod(blueprint: &Blueprint, status: &JobStatus, id: RoleId, index: u32) ->
         metadata.retain(|key, _| matches!(key.as_str(), "labels" | "annotations" | "finalizers"));
     });
     wire(&mut pod, wiring);
+    fields(&mut pod, "spec", |spec| affinity::keep_off(spec, bad_nodes, blueprint.policy.bad_nodes));
     if let Some(policy) = role.pod_restart_policy {
         fields(&mut pod, "spec", |spec| drop(spec.insert("restartPolicy".to_owned(), policy.into())));
     }
@@ -32,11 +33,11 @@ pub fn pod(blueprint: &Blueprint, status: &JobStatus, id: RoleId, index: u32) ->
 }
 
 /// The stamps that a replica's next pod gets, once `status` is stored.
-pub fn stamps(role: &Role, status: &JobStatus, index: u32) -> Stamps {
+pub fn stamps(blueprint: &Blueprint, status: &JobStatus, bad_nodes: &[String], role: &Role, index: u32) -> Stamps {
     Stamps {
         pod_set: PodSet(status.attempt),
         incarnation: status.replica_statuses.get(&role.name).map_or(0, |replicas| replicas.incarnations.get(index)),
-        fingerprint: Some(template_fingerprint(role)),
+        fingerprint: Some(pod_fingerprint(blueprint, role, bad_nodes)),
     }
 }
 
@@ -80,9 +81,15 @@ pub fn companion_patch(companion: &Companion, uid: &str) -> Value {
     steps.into()
 }
 
-/// What a pod's fingerprint annotation holds.
-pub(crate) fn template_fingerprint(role: &Role) -> u64 {
-    *role.fingerprint.get_or_init(|| fingerprint(&role.template))
+/// What a pod's fingerprint annotation holds. It covers the nodes that the pod excludes, so that a pod which waits for one
+/// of them is replaced once the job no longer excludes it.
+pub(crate) fn pod_fingerprint(blueprint: &Blueprint, role: &Role, bad_nodes: &[String]) -> u64 {
+    let of_template = *role.fingerprint.get_or_init(|| fingerprint(&role.template));
+    if blueprint.policy.bad_nodes == BadNodePolicy::Exclude && !bad_nodes.is_empty() {
+        fingerprint(&(of_template, bad_nodes))
+    } else {
+        of_template
+    }
 }
 
 pub(crate) fn companion_fingerprint(companion: &Companion) -> u64 {
@@ -184,29 +191,5 @@ fn add(container: &mut Fields, addition: &Addition) {
     // A job can add thousands of variables, so the list is searched only if something in it could be the same.
     if identity.is_empty() || !present.any(|other| identity.iter().any(|key| other[key] == item[key])) {
         append(container, list, item);
-    }
-}
-
-/// Edits the object under a key, which is created if it is missing or of another type.
-fn fields(parent: &mut Fields, key: &str, edit: impl FnOnce(&mut Fields)) {
-    let mut child = if let Some(Value::Object(child)) = parent.remove(key) { child } else { Fields::new() };
-    edit(&mut child);
-    parent.insert(key.to_owned(), child.into());
-}
-
-fn append(parent: &mut Fields, key: &str, item: Value) {
-    match parent.get_mut(key) {
-        Some(Value::Array(list)) => list.push(item),
-        _ => drop(parent.insert(key.to_owned(), Value::Array(vec![item]))),
-    }
-}
-
-fn put_all(parent: &mut Fields, key: &str, entries: impl IntoIterator<Item = (String, String)>) {
-    fields(parent, key, |map| map.extend(entries.into_iter().map(|(key, value)| (key, value.into()))));
-}
-
-fn put_default(parent: &mut Fields, key: &str, value: Value) {
-    if parent.get(key).is_none_or(|present| present.is_null() || present == "") {
-        parent.insert(key.to_owned(), value);
     }
 }

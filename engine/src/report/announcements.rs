@@ -2,14 +2,14 @@
 
 use std::collections::BTreeSet;
 
-use trainyard_api::common::{ConditionType, JobCondition, JobStatus, Phase};
+use trainyard_api::common::{ConditionType, Failure, JobCondition, JobStatus, Phase};
 
 use super::conditions::{self, Subject};
 use crate::blueprint::Blueprint;
 use crate::clock::between;
 use crate::event::{Event, Milestone};
 use crate::failure::describe_in_public;
-use crate::state::{Budget, Transition, Verdict};
+use crate::state::{Budget, JobState, Transition, Verdict};
 use crate::wait::Wait;
 
 /// The warnings about a spec when it is first seen, and the acknowledgements of requests.
@@ -63,6 +63,7 @@ fn warning(subject: Subject<'_>, wait: &Wait<'_>) -> Option<(String, String)> {
         | Wait::Terminating(_)
         | Wait::RetryDelay { .. }
         | Wait::Unbounded(_)
+        | Wait::Excluded(_)
         | Wait::Dependency { .. }
         | Wait::Timer { .. }
         | Wait::NoReplicas => return None,
@@ -96,6 +97,21 @@ pub fn of_changes(
         }
     }
     events
+}
+
+/// The events for the nodes that have just become bad for the job.
+pub fn of_bad_nodes<'a>(stored: &'a [String], next: &'a [String]) -> impl Iterator<Item = Event> + 'a {
+    let new = next.iter().filter(|node| !stored.contains(node));
+    new.map(|node| Event::warning("BadNode", format!("New pods keep off {node}, which was lost or keeps failing them")))
+}
+
+/// The root causes of the incidents that were open or not yet known in the stored status, and are closed now.
+pub fn closed_incidents(stored: &JobStatus, state: &JobState, transitions: &[Transition<'_>]) -> Vec<Failure> {
+    let begun =
+        transitions.iter().filter(|it| it.begins_an_incident()).count() + usize::from(stored.ledger.incident_open);
+    let withdrawn = transitions.iter().filter(|it| matches!(it, Transition::IncidentWithdrawn)).count();
+    let closed = begun.saturating_sub(withdrawn + usize::from(state.is_draining()));
+    state.settled_failures().iter().rev().take(closed).cloned().collect()
 }
 
 pub fn milestones(

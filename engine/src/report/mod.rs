@@ -10,7 +10,7 @@ mod message;
 use std::collections::BTreeSet;
 
 use k8s_openapi::jiff::Timestamp;
-use trainyard_api::common::{JobStatus, Problem, Training};
+use trainyard_api::common::{Failure, JobStatus, Problem, Training};
 
 use self::conditions::Subject;
 pub use self::counts::pod_counts;
@@ -30,6 +30,7 @@ pub struct Report {
     pub status: JobStatus,
     pub events: Vec<Event>,
     pub milestones: Vec<Milestone>,
+    pub incidents: Vec<Failure>,
     pub warnings: BTreeSet<String>,
 }
 
@@ -55,8 +56,10 @@ pub fn report(
     let (warning_events, warnings) = announcements::of_waits(subject, &shown, inputs.observed.announced);
     events.extend(warning_events);
     events.extend(announcements::of_changes(subject, stored, &status, transitions));
+    events.extend(announcements::of_bad_nodes(&inputs.training.bad_nodes, &training.bad_nodes));
     let milestones = announcements::milestones(subject, stored, &status, transitions);
-    Report { status, events, milestones, warnings }
+    let incidents = announcements::closed_incidents(stored, state, transitions);
+    Report { status, events, milestones, incidents, warnings }
 }
 
 /// The report on a job whose spec cannot be decoded. `failure` is given if that ends the job.
@@ -72,7 +75,7 @@ pub fn report_undecodable(
         (Subject { kind: resource.kind, job, now }, failure.map_or(&[][..], std::slice::from_ref));
     let mut status = with_conditions(subject, stored, transitions);
     if let Some(failure) = failure {
-        let mut state = JobState::from_status(stored, now);
+        let mut state = JobState::from_status(stored, &Training::default(), now);
         state.apply(failure);
         state.write_to(&mut status);
         status.message = one_line(&problem.to_string());
@@ -81,7 +84,7 @@ pub fn report_undecodable(
     }
     let events = announcements::of_changes(subject, stored, &status, transitions);
     let milestones = announcements::milestones(subject, stored, &status, transitions);
-    Report { status, events, milestones, warnings: BTreeSet::new() }
+    Report { status, events, milestones, incidents: Vec::new(), warnings: BTreeSet::new() }
 }
 
 fn with_conditions(subject: Subject<'_>, stored: &JobStatus, transitions: &[Transition<'_>]) -> JobStatus {

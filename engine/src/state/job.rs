@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
 use k8s_openapi::jiff::Timestamp;
-use trainyard_api::common::{Failure, IndexCounts, IndexSet, Retry, Timer};
+use trainyard_api::common::{Failure, IndexCounts, IndexSet, NodeFault, Retry, Timer};
 
 use crate::observed::{Pod, PodSet};
 
@@ -37,6 +37,16 @@ pub struct JobState {
     /// When the job could first create pods, or was last resumed. Its deadline runs from then.
     pub start_time: Option<Timestamp>,
     pub origin: Origin,
+    pub nodes: NodeHistory,
+}
+
+/// What a job has seen of its nodes, beside the root causes in its `failures`.
+#[derive(Clone, Debug, Default)]
+pub struct NodeHistory {
+    /// The latest nodes that stopped responding under it.
+    pub lost: Vec<String>,
+    /// The root causes that no longer fit in its `failures`, and may count against their node.
+    pub earlier_faults: Vec<NodeFault>,
 }
 
 /// Whether a job should have running pods.
@@ -175,6 +185,14 @@ impl JobState {
     /// The root cause of this attempt's latest incident.
     pub fn latest_failure(&self) -> Option<&Failure> {
         self.failures.last().filter(|failure| failure.attempt == self.attempt.number)
+    }
+
+    /// The root causes of the incidents that are closed. That of an open one may still change.
+    pub fn settled_failures(&self) -> &[Failure] {
+        match self.failures.split_last() {
+            Some((_, settled)) if self.is_draining() => settled,
+            _ => &self.failures,
+        }
     }
 
     /// The attempt that a pod last ran in. A pod that a resume has spared is from an earlier one.

@@ -8,4 +8,4 @@ pub use job::{
     Activity, Budget, FIRST_GENERATION, Hold, JobState, Lifecycle, Origin, Outcome, RoleState, Stage, Verdict,
 };
 pub use stored::phase_of;
-pub use transition::{Explanation, ReplicaId, Transition};
+pub use transition::{Explanation, MOST_BAD_NODES, ReplicaId, Transition};

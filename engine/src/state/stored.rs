@@ -2,9 +2,11 @@
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use k8s_openapi::jiff::Timestamp;
-use trainyard_api::common::{ConditionType, JobStatus, Ledger, Phase, ReplicaStatus};
+use trainyard_api::common::{ConditionType, JobStatus, Ledger, Phase, ReplicaStatus, Training};
 
-use super::job::{Activity, Attempt, Hold, JobState, Lifecycle, Origin, Outcome, RoleState, Stage, Verdict};
+use super::job::{
+    Activity, Attempt, Hold, JobState, Lifecycle, NodeHistory, Origin, Outcome, RoleState, Stage, Verdict,
+};
 use crate::clock::stamp;
 use crate::observed::PodSet;
 
@@ -27,7 +29,7 @@ pub fn phase_of(status: &JobStatus) -> Phase {
 
 impl JobState {
     /// `now` stands in for the end of a job that another operator finished without saying when.
-    pub fn from_status(status: &JobStatus, now: Timestamp) -> Self {
+    pub fn from_status(status: &JobStatus, training: &Training, now: Timestamp) -> Self {
         let ledger = &status.ledger;
         let since = ledger.attempt_start_time.as_ref().map(|time| time.0);
         let stage = if ledger.incident_open {
@@ -55,6 +57,7 @@ impl JobState {
             handled_requests: ledger.handled_requests.clone(),
             start_time: status.start_time.as_ref().map(|time| time.0),
             origin,
+            nodes: NodeHistory { lost: training.lost_nodes.clone(), earlier_faults: training.earlier_faults.clone() },
         }
     }
 
@@ -74,6 +77,8 @@ impl JobState {
             handled_requests,
             start_time,
             origin,
+            // This part is stored in `status.training`.
+            nodes: _,
         } = self;
         (status.attempt, status.restarts, status.disruptions) = (attempt.number, *restarts, *disruptions);
         status.failures.clone_from(failures);
@@ -103,6 +108,13 @@ impl JobState {
         for (name, role) in roles {
             write_role(role, status.replica_statuses.entry(name.clone()).or_default());
         }
+    }
+}
+
+impl NodeHistory {
+    pub fn write_to(&self, training: &mut Training) {
+        let Self { lost, earlier_faults } = self.clone();
+        (training.lost_nodes, training.earlier_faults) = (lost, earlier_faults);
     }
 }
 

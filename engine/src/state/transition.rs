@@ -5,9 +5,13 @@ use trainyard_api::common::{Failure, IndexSet, Retry, Timer};
 
 use super::job::{Activity, Attempt, Budget, Hold, JobState, Lifecycle, Origin, Outcome, RoleState, Stage};
 use crate::blueprint::OnResume;
+use crate::failure;
 use crate::observed::{PodSet, Request};
 
 const REMEMBERED_INCIDENTS: usize = 5;
+const REMEMBERED_FAULTS: usize = 32;
+/// No more nodes than this are lost or bad for one job, so that no job can exclude itself from a large cluster.
+pub const MOST_BAD_NODES: usize = 16;
 /// A request is deleted right after it is recorded, so few need to be remembered.
 const REMEMBERED_REQUESTS: usize = 16;
 
@@ -89,6 +93,10 @@ pub enum Transition<'a> {
     },
     /// The latest incident was none, since the job had already succeeded.
     IncidentWithdrawn,
+    /// The job is hung, and last wrote something that counts at this time. The incident for it follows.
+    HangFound(Timestamp),
+    /// The node of this name has stopped responding while it had a pod of the job.
+    NodeLost(&'a str),
     /// This many restarts are charged to a limit.
     Charged(Budget, u32),
     /// No pod is created before the retry's time.
@@ -164,8 +172,13 @@ impl JobState {
             }),
 
             Transition::IncidentBegan(failure) => {
-                push_bounded(&mut self.failures, failure.clone(), REMEMBERED_INCIDENTS);
+                let dropped = push_bounded(&mut self.failures, failure.clone(), REMEMBERED_INCIDENTS);
+                for fault in dropped.iter().filter_map(failure::as_node_fault) {
+                    push_bounded(&mut self.nodes.earlier_faults, fault, REMEMBERED_FAULTS);
+                }
             }
+            Transition::HangFound(_) => {}
+            Transition::NodeLost(node) => drop(push_bounded(&mut self.nodes.lost, (*node).to_owned(), MOST_BAD_NODES)),
             Transition::RootCauseRevised { new, .. } => {
                 self.failures.pop();
                 self.failures.push(new.clone());
@@ -240,7 +253,8 @@ impl RoleState {
     }
 }
 
-fn push_bounded<T>(list: &mut Vec<T>, item: T, most: usize) {
+/// Gives the oldest items, which no longer fit.
+fn push_bounded<T>(list: &mut Vec<T>, item: T, most: usize) -> Vec<T> {
     list.push(item);
-    list.drain(..list.len().saturating_sub(most));
+    list.drain(..list.len().saturating_sub(most)).collect()
 }

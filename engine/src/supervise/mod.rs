@@ -6,11 +6,15 @@
 mod evidence;
 mod health;
 mod progress;
+mod time;
+mod usage;
 
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use trainyard_api::common::Training;
 
 pub use self::evidence::{Evidence, KeptLog};
-use crate::assess::{inquiry, silence};
+pub use self::usage::Usage;
+use crate::assess::{inquiry, nodes, silence};
 use crate::inputs::Inputs;
 use crate::logs::LogRead;
 use crate::state::{JobState, Origin, Transition};
@@ -32,21 +36,36 @@ pub struct LogWork {
     pub evidence: Option<Evidence>,
 }
 
-/// Gives the job's next `status.training`, and the work on its logs.
-pub fn supervise(inputs: &Inputs<'_>, state: &JobState, transitions: &[Transition<'_>]) -> (Training, LogWork) {
-    let (mut training, mut work) = (inputs.training.clone(), LogWork::default());
+/// The result of this step.
+pub struct Supervised {
+    pub training: Training,
+    pub logs: LogWork,
+    pub usage: Usage,
+}
+
+pub fn supervise(inputs: &Inputs<'_>, state: &JobState, transitions: &[Transition<'_>]) -> Supervised {
+    let mut training = inputs.training.clone();
+    state.nodes.write_to(&mut training);
+    training.bad_nodes = nodes::bad_nodes(inputs.blueprint, state);
     training.crash_looping = health::crash_looping(inputs, state);
     training.slow_stop = health::slow_stop(inputs, state, transitions).or(training.slow_stop);
     training.progress = progress::latest(inputs, state);
-    training.silent_since = None;
     if is_first_launch(inputs, transitions) {
         training.default_hang_timeout_seconds =
             inputs.blueprint.policy.logs.default_hang_timeout.map(|it| it.as_secs());
     }
-    if !inputs.blueprint.policy.logs.are_read {
-        return (training, work);
-    }
+    let logs;
+    (logs, training.silent_since) = follow_logs(inputs, state, transitions);
+    let periods = time::account(inputs, state, transitions, &mut training);
+    Supervised { training, logs, usage: usage::of(inputs, state, periods) }
+}
 
+/// Gives the work on the job's logs, and its next `silentSince`.
+fn follow_logs(inputs: &Inputs<'_>, state: &JobState, transitions: &[Transition<'_>]) -> (LogWork, Option<Time>) {
+    let (mut work, mut silent_since) = (LogWork::default(), None);
+    if !inputs.blueprint.policy.logs.are_read {
+        return (work, silent_since);
+    }
     let has_new_incident = transitions.iter().any(Transition::begins_an_incident);
     let has_just_ended = transitions.iter().any(|it| matches!(it, Transition::Finished { .. }));
     if let Some(inquiry) = inquiry::open(inputs, state, has_new_incident) {
@@ -61,10 +80,10 @@ pub fn supervise(inputs: &Inputs<'_>, state: &JobState, transitions: &[Transitio
     work.is_awaited = (has_new_incident || has_just_ended) && !work.reads.is_empty();
     if state.is_active() && !state.is_draining() {
         work.reads.extend(progress::reads(inputs, state));
-        training.silent_since = silence::warning(inputs, state, &mut work.reads);
+        silent_since = silence::warning(inputs, state, &mut work.reads);
     }
     work.reads.truncate(MOST_READS);
-    (training, work)
+    (work, silent_since)
 }
 
 /// Whether this plan starts a job that has not run before, under this operator or another.

@@ -141,7 +141,9 @@ fn writes(blueprint: &Blueprint, plan: &Plan) -> Vec<Write> {
             writes.push(Write::Create(render::service(blueprint, replica.role, replica.index).unwrap()));
         }
         if replica.pod {
-            writes.push(Write::Create(render::pod(blueprint, &plan.status, replica.role, replica.index).unwrap()));
+            writes.push(Write::Create(
+                render::pod(blueprint, &plan.status, &plan.training.bad_nodes, replica.role, replica.index).unwrap(),
+            ));
         }
     }
     writes

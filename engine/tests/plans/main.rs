@@ -19,6 +19,8 @@ mod failures;
 mod gangs;
 mod limits;
 mod lives;
+mod nodes;
 mod supervision;
 mod takeover;
+mod time;
 mod volcano;

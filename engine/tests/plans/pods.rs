@@ -27,9 +27,11 @@ pub fn must_stop(pod: &Value) -> bool {
     is_terminating(pod) || (pod["spec"]["activeDeadlineSeconds"] == 1 && !has_ended(pod))
 }
 
-/// Gives it a node of its own, named after it.
+/// Gives it a node of its own, named after it, unless it has one.
 pub fn bind(pod: &mut Value) {
-    pod["spec"]["nodeName"] = json!(format!("node-of-{}", pod["metadata"]["name"].as_str().unwrap()));
+    if pod["spec"]["nodeName"].is_null() {
+        pod["spec"]["nodeName"] = json!(format!("node-of-{}", pod["metadata"]["name"].as_str().unwrap()));
+    }
 }
 
 pub fn unschedulable(pod: &mut Value) {

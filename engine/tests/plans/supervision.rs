@@ -14,7 +14,7 @@ const HANG: &str = "runPolicy: {supervision: {hangTimeout: 100s}}";
 const STEPS: &str =
     r"runPolicy: {supervision: {hangTimeout: 100s, progressPattern: 'step (?<step>\d+)/(?<total>\d+)'}}";
 
-fn watched(manifest: Value) -> Story {
+pub fn watched(manifest: Value) -> Story {
     let mut job = Story::new(manifest);
     job.cluster.settings.read_logs = true;
     job.begin().run_all().forget();
@@ -35,7 +35,7 @@ impl Story {
         self
     }
 
-    fn chats(&mut self, pod: &str, times: u32, seconds: u64) -> &mut Self {
+    pub fn chats(&mut self, pod: &str, times: u32, seconds: u64) -> &mut Self {
         self.writes(pod, times, seconds, |_| "alive".to_owned())
     }
 
@@ -53,7 +53,7 @@ impl Story {
         &self.common()["training"]["progress"]["step"]
     }
 
-    fn restart_operator(&mut self) -> &mut Self {
+    pub fn restart_operator(&mut self) -> &mut Self {
         self.step("the operator restarts", |cluster| drop(cluster.log_memory.take()))
     }
 }
@@ -143,7 +143,10 @@ fn by_default_a_silence_only_brings_a_warning_which_goes_when_output_resumes() {
     let since = job.common()["training"]["silentSince"].clone();
     assert_eq!(job.restart_operator().wait(3600).common()["training"]["silentSince"], since);
     job.chats(WORKER, 1, 1).wait(300);
-    assert_eq!([&job.common()["message"], &job.common()["training"]], [&json!("2/2 pods running"), &Value::Null]);
+    assert_eq!(
+        [&job.common()["message"], &job.common()["training"]["silentSince"]],
+        [&json!("2/2 pods running"), &Value::Null]
+    );
     assert_eq!(job.text().matches("Warning Silent").count(), 1, "{}", job.text());
 }
 

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
+use trainyard_api::common::Training;
 
 use crate::cluster::{Planned, Write, name, text};
 
@@ -14,7 +15,9 @@ pub fn lines(stored: &Value, plan: &Planned) -> Vec<String> {
     }
     if plan.status != *stored {
         lines.push(if plan.store_first { "store first" } else { "store at leisure" }.to_owned());
-        changes("status", stored, &plan.status, &mut lines);
+        let (stored, next) = (without_the_account(stored), without_the_account(&plan.status));
+        assert_ne!(stored, next, "the account of time costs a write of its own: {}", plan.status);
+        changes("status", &stored, &next, &mut lines);
     }
     lines.extend(writes(&plan.writes));
     lines.extend(plan.events.iter().map(|event| format!("event {event}")));
@@ -22,6 +25,15 @@ pub fn lines(stored: &Value, plan: &Planned) -> Vec<String> {
         lines.push(format!("count {}", plan.milestones.join(", ")));
     }
     lines
+}
+
+/// The account of time changes with nearly every status, and has tests of its own.
+fn without_the_account(status: &Value) -> Value {
+    let mut status = status.clone();
+    let mut training = Training::from_status(&status).unwrap();
+    (training.seconds, training.period) = (None, None);
+    training.write_to(&mut status).unwrap();
+    status
 }
 
 /// Gives one line to each object whose own fields changed. A field that was removed has a minus before it.

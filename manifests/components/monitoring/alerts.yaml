@@ -47,3 +47,17 @@ spec:
           labels: {severity: warning}
           annotations:
             summary: "{{ $value }} running jobs of kind {{ $labels.kind }} have gone silent, and may be hung."
+        - alert: TrainyardNodeIsBad
+          expr: sum by (node) (trainyard_node_blaming_jobs) >= 3
+          for: 5m
+          labels: {severity: warning}
+          annotations:
+            summary: "{{ $value }} jobs have lost node {{ $labels.node }} or keep failing on it. Check it, and drain it."
+        - alert: TrainyardAcceleratorsAreIdle
+          expr: |
+            sum by (job_namespace, resource) (trainyard_accelerators{state!~"queued|running"})
+              > 0.5 * sum by (job_namespace, resource) (trainyard_accelerators{state!="queued"})
+          for: 30m
+          labels: {severity: warning}
+          annotations:
+            summary: "Jobs in {{ $labels.job_namespace }} hold {{ $value }} {{ $labels.resource }} without training."

@@ -1644,8 +1644,17 @@ spec:
                         type: integer
                     type: object
                   supervision:
-                    description: How the operator watches the training, through the logs of the job's pods.
+                    description: >-
+                      How the operator watches the training, and what it does about the nodes on
+                      which the job keeps failing.
                     properties:
+                      badNodes:
+                        description: "What new pods do about the job's bad nodes: `Avoid` them if another node has room (the default), `Exclude` them even if that means waiting, or `Ignore` them."
+                        enum:
+                        - Avoid
+                        - Exclude
+                        - Ignore
+                        type: string
                       hangTimeout:
                         description: >-
                           Takes the job to be hung when none of its pods has written anything for this
@@ -2025,6 +2034,13 @@ spec:
                     description: How the training inside the job's pods is going.
                     nullable: true
                     properties:
+                      badNodes:
+                        description: >-
+                          The nodes that were lost under the job, or on which it has had two root causes.
+                          New pods keep off them as `supervision.badNodes` says. It lists at most 16.
+                        items:
+                          type: string
+                        type: array
                       crashLooping:
                         additionalProperties:
                           minimum: 0.0
@@ -2038,6 +2054,64 @@ spec:
                         minimum: 0.0
                         nullable: true
                         type: integer
+                      earlierFaults:
+                        description: >-
+                          The latest root causes that no longer fit in `failures` and may count against
+                          their node, the newest last.
+                        items:
+                          description: A root cause that may be its node's fault.
+                          properties:
+                            error:
+                              description: The type and place of its error, if the log showed one.
+                              type: string
+                            exitCode:
+                              description: The failure's exit code, if it had one.
+                              format: int32
+                              nullable: true
+                              type: integer
+                            node:
+                              description: The node that the pod ran on.
+                              type: string
+                            pod:
+                              description: The pod's name.
+                              type: string
+                            reason:
+                              description: The failure's reason.
+                              type: string
+                          required:
+                          - node
+                          - pod
+                          - reason
+                          type: object
+                        type: array
+                      lostNodes:
+                        description: The latest nodes that stopped responding while they had a pod of the job.
+                        items:
+                          type: string
+                        type: array
+                      period:
+                        description: >-
+                          What the job is spending its time on now. This is added to `seconds` when it
+                          ends.
+                        nullable: true
+                        properties:
+                          since:
+                            description: When it began.
+                            format: date-time
+                            type: string
+                          state:
+                            description: Which of the `seconds` it counts towards.
+                            enum:
+                            - queued
+                            - starting
+                            - running
+                            - stalled
+                            - recovering
+                            type: string
+                        required:
+                        - since
+                        - state
+                        type: object
                       progress:
                         description: The latest line that `progressPattern` has matched.
                         nullable: true
@@ -2077,6 +2151,39 @@ spec:
                             type: string
                         required:
                         - step
+                        type: object
+                      seconds:
+                        description: >-
+                          Where the job's time has gone, from its creation until `period` began or the
+                          job ended. A job has none if it has not started yet, or was started by an operator
+                          that kept no such account.
+                        nullable: true
+                        properties:
+                          queued:
+                            default: 0
+                            description: Suspended, or waiting with no pod on a node.
+                            minimum: 0.0
+                            type: integer
+                          recovering:
+                            default: 0
+                            description: From a failure until enough pods have started again.
+                            minimum: 0.0
+                            type: integer
+                          running:
+                            default: 0
+                            description: Training, as far as the operator can tell.
+                            minimum: 0.0
+                            type: integer
+                          stalled:
+                            default: 0
+                            description: Silent, or with a pod on a node that does not respond.
+                            minimum: 0.0
+                            type: integer
+                          starting:
+                            default: 0
+                            description: From the first pod on a node until enough pods have started.
+                            minimum: 0.0
+                            type: integer
                         type: object
                       silentSince:
                         description: >-

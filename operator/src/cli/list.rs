@@ -26,12 +26,30 @@ pub struct Args {
     /// Go on, with a line for each change
     #[arg(short, long)]
     watch: bool,
-    /// Print the jobs as the cluster has them
+    /// Add goodput and bad nodes to the table, or print the jobs as the cluster has them
     #[arg(short, long, value_name = "FORMAT")]
-    output: Option<Format>,
+    output: Option<Output>,
     /// Leave out the table's first line
     #[arg(long)]
     no_headers: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
+enum Output {
+    Wide,
+    Json,
+    Yaml,
+}
+
+impl Args {
+    /// The format in which whole objects are printed, unless a table is wanted.
+    fn format(&self) -> Option<Format> {
+        match self.output? {
+            Output::Wide => None,
+            Output::Json => Some(Format::Json),
+            Output::Yaml => Some(Format::Yaml),
+        }
+    }
 }
 
 pub async fn run(args: &Args, session: &Session<'_>) -> Result<Exit> {
@@ -39,8 +57,8 @@ pub async fn run(args: &Args, session: &Session<'_>) -> Result<Exit> {
     let kinds: Vec<_> =
         KINDS.iter().copied().filter(|kind| args.kinds.is_empty() || args.kinds.contains(kind)).collect();
     let found = session.api.jobs(&kinds, &filter).await?;
-    let mut table = Table::new(args.scope.all_namespaces, !args.no_headers);
-    match args.output {
+    let mut table = Table::new(args.scope.all_namespaces, args.output == Some(Output::Wide), !args.no_headers);
+    match args.format() {
         Some(format) if args.watch => found.jobs.iter().try_for_each(|job| screen.print_object(format, &job.object))?,
         Some(format) => screen.print_list(format, found.jobs.iter().map(|job| &job.object))?,
         None if found.jobs.is_empty() => screen.say([plain(select::none_found(&filter))]),
@@ -64,8 +82,8 @@ async fn watch(args: &Args, session: &Session<'_>, filter: &Filter, found: Found
     let watch = |&kind: &&'static Kind| session.api.watch(kind.resource, filter).map(move |update| (kind, update));
     let mut updates = stream::select_all(found.kinds.iter().map(watch));
     let mut shown: HashMap<String, Job> = found.jobs.into_iter().map(|job| (job.meta.uid.clone(), job)).collect();
-    let mut print = |job: &Job, row: Row| {
-        if let Some(format) = args.output {
+    let print = |table: &mut Table, job: &Job, row: Row| {
+        if let Some(format) = args.format() {
             return screen.print_object(format, &job.object);
         }
         screen.print(table.add([row], screen.width()));
@@ -78,12 +96,12 @@ async fn watch(args: &Args, session: &Session<'_>, filter: &Filter, found: Found
         let gone: Vec<Job> = match update {
             Update::Put(object) => {
                 let job = Job::read(kind, object)?;
-                let has_changed = |before: &Job| match args.output {
+                let has_changed = |before: &Job| match args.format() {
                     Some(_) => before.object != job.object,
-                    None => Row::of(before, now) != Row::of(&job, now),
+                    None => table.cells(Row::of(before, now)) != table.cells(Row::of(&job, now)),
                 };
                 if shown.get(&job.meta.uid).is_none_or(has_changed) {
-                    print(&job, Row::of(&job, now))?;
+                    print(&mut table, &job, Row::of(&job, now))?;
                 }
                 shown.insert(job.meta.uid.clone(), job);
                 continue;
@@ -101,7 +119,7 @@ async fn watch(args: &Args, session: &Session<'_>, filter: &Filter, found: Found
                 continue;
             }
         };
-        gone.iter().try_for_each(|job| print(job, Row::of(job, now).deleted()))?;
+        gone.iter().try_for_each(|job| print(&mut table, job, Row::of(job, now).deleted()))?;
     }
     Ok(())
 }

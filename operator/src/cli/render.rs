@@ -79,7 +79,7 @@ fn objects(blueprint: &Blueprint) -> impl Iterator<Item = Value> {
     });
     let replicas = places().flat_map(|(id, role, index)| {
         let service = role.has_services.then(|| render::service(blueprint, id, index)).flatten();
-        render::pod(blueprint, &JobStatus::default(), id, index).into_iter().chain(service)
+        render::pod(blueprint, &JobStatus::default(), &[], id, index).into_iter().chain(service)
     });
     companions.chain(replicas)
 }

@@ -25,7 +25,7 @@ use super::pass::{self, Context, Outcome};
 use super::queue::PassQueue;
 use super::shared::{Options, Shared};
 use super::watches::Watches;
-use crate::telemetry::{JobCount, Telemetry};
+use crate::telemetry::{self, JobCount, Telemetry};
 
 /// The longest that the loop sleeps. That shows that it is alive, and bounds the harm of a wall clock that jumps.
 const HEARTBEAT: Duration = Duration::from_secs(10);
@@ -81,6 +81,7 @@ pub async fn run(client: Client, options: Options, telemetry: Arc<Telemetry>, st
     error!("the cache can no longer be trusted, so this replica has stopped acting; restart the operator");
     shared.client.leadership.revoke();
     telemetry.metrics.leader.set(0);
+    telemetry.stand_by();
     telemetry.health.fail();
     drop(operator);
     step_down(&shared).await;
@@ -157,6 +158,7 @@ impl Operator<'_> {
             self.enqueue(all);
         } else if was_leading && !leading {
             warn!("the Lease was not renewed in time, or was given up; standing by");
+            self.telemetry.stand_by();
         }
     }
 
@@ -226,6 +228,12 @@ impl Operator<'_> {
         for milestone in outcome.milestones {
             self.telemetry.milestone(job.kind, &job.meta, milestone);
         }
+        for incident in &outcome.incidents {
+            self.telemetry.incident(incident);
+        }
+        if let Some((status, seconds)) = outcome.ending.as_deref() {
+            telemetry::log_outcome(job.kind, &job.meta, status, *seconds);
+        }
         for event in outcome.events {
             debug!(kind, namespace, job = name, reason = event.reason, "{}", event.message);
             self.outbox.post(job, event);
@@ -236,11 +244,15 @@ impl Operator<'_> {
         self.queue.done(id, outcome.wake, outcome.pods);
         let mut cache = self.shared.cache.lock();
         if cache.job(id).is_none() {
-            self.queue.forget(id);
-        } else if let Some(memory) = cache.memory(id)
+            return self.queue.forget(id);
+        }
+        if let Some(memory) = cache.memory(id)
             && outcome.phase.is_some()
         {
             (memory.phase, memory.is_silent) = (outcome.phase, outcome.is_silent);
+        }
+        if let Some(standing) = outcome.standing.filter(|_| self.leading) {
+            self.telemetry.observe(&job.meta, standing);
         }
     }
 }

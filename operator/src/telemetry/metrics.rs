@@ -8,17 +8,20 @@ use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::metrics::info::Info;
-use prometheus_client::registry::{Metric, Registry};
+use prometheus_client::registry::Registry;
 use trainyard_api::common::Phase;
 use trainyard_engine::event::Milestone;
 use trainyard_engine::kinds::Kind;
+
+use super::accelerators::Accelerators;
+use super::nodes::Nodes;
+use super::series::{Labels, register};
 
 /// How long a namespace's counters outlive its last job. Without an end, short-lived namespaces would pile up.
 const RETENTION: Duration = Duration::from_hours(1);
 const SECONDS: [f64; 12] = [1., 2., 5., 10., 30., 60., 120., 300., 600., 1800., 3600., 21600.];
 const CAUSES: [&str; 2] = ["failure", "disruption"];
 
-type Labels<const N: usize> = [(&'static str, String); N];
 type Durations = Family<Labels<1>, Histogram, fn() -> Histogram>;
 
 /// How many jobs of a kind are in a phase in a namespace.
@@ -50,6 +53,8 @@ pub struct Metrics {
     recoveries: Durations,
     restarts: Family<Labels<2>, Counter>,
     requests: Family<Labels<2>, Counter>,
+    pub(super) accelerators: Mutex<Accelerators>,
+    pub(super) nodes: Mutex<Nodes>,
     /// How many jobs wait for a pass.
     pub queue_depth: Gauge,
     /// Whether this replica acts.
@@ -58,11 +63,11 @@ pub struct Metrics {
 
 impl Default for Metrics {
     fn default() -> Self {
-        fn add<M: Metric + Clone>(registry: &mut Registry, name: &str, help: &str, metric: M) -> M {
-            registry.register(name, help, metric.clone());
-            metric
+        fn durations(registry: &mut Registry, name: &str, help: &str) -> Durations {
+            let durations = Durations::new_with_constructor(|| Histogram::new(SECONDS));
+            registry.register(name, help, durations.clone());
+            durations
         }
-        let durations = || Durations::new_with_constructor(|| Histogram::new(SECONDS));
         let mut registry = Registry::default();
         let all = &mut registry;
         all.register("trainyard_build", "The version", Info::new([("version", env!("CARGO_PKG_VERSION"))]));
@@ -74,16 +79,18 @@ impl Default for Metrics {
                 ("training_operator_jobs_failed", "Jobs that failed"),
                 ("training_operator_jobs_restarted", "Restarts of jobs or of their replicas"),
             ]
-            .map(|(name, help)| add(all, name, help, Family::default())),
+            .map(|(name, help)| register(all, name, help)),
             last_used: Mutex::default(),
-            jobs: add(all, "trainyard_jobs", "Jobs by kind and phase", Family::default()),
-            silent_jobs: add(all, "trainyard_silent_jobs", "Running jobs that are silent", Family::default()),
-            starts: add(all, "trainyard_job_start_seconds", "Time from creation or resumption to running", durations()),
-            recoveries: add(all, "trainyard_job_recovery_seconds", "Time from a failure to running again", durations()),
-            restarts: add(all, "trainyard_job_restarts", "Restarts by kind and cause", Family::default()),
-            requests: add(all, "trainyard_api_requests", "Requests to the API server", Family::default()),
-            queue_depth: add(all, "trainyard_queue_depth", "Jobs that wait for the operator", Gauge::default()),
-            leader: add(all, "trainyard_leader", "1 on the replica that acts, else 0", Gauge::default()),
+            jobs: register(all, "trainyard_jobs", "Jobs by kind and phase"),
+            silent_jobs: register(all, "trainyard_silent_jobs", "Running jobs that are silent"),
+            starts: durations(all, "trainyard_job_start_seconds", "Time from creation or resumption to running"),
+            recoveries: durations(all, "trainyard_job_recovery_seconds", "Time from a failure to running again"),
+            restarts: register(all, "trainyard_job_restarts", "Restarts by kind and cause"),
+            requests: register(all, "trainyard_api_requests", "Requests to the API server"),
+            queue_depth: register(all, "trainyard_queue_depth", "Jobs that wait for the operator"),
+            leader: register(all, "trainyard_leader", "1 on the replica that acts, else 0"),
+            accelerators: Mutex::new(Accelerators::new(all)),
+            nodes: Mutex::new(Nodes::new(all)),
             registry,
         }
     }
@@ -150,6 +157,9 @@ impl Metrics {
         if self.last_used.lock().insert(labels.clone(), now).is_none() {
             for total in &self.totals {
                 total.get_or_create_owned(&labels);
+            }
+            for durations in [&self.starts, &self.recoveries] {
+                durations.get_or_create_owned(&[("kind", kind.resource.kind.to_owned())]);
             }
             for cause in CAUSES {
                 self.restarts.get_or_create_owned(&of_kind(kind, "cause", cause));

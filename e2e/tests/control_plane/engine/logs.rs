@@ -151,7 +151,7 @@ fn a_silent_job_gets_a_warning_until_it_writes_again() {
 
     logs.resume("j-worker-1");
     job.wait_for("/status/message", "3/3 pods running");
-    assert_eq!(charges(&job.wait_for("/status/training", json!(null))), [0, 0, 0]);
+    assert_eq!(charges(&job.wait_for("/status/training/silentSince", json!(null))), [0, 0, 0]);
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! Metrics, probes and logs, and the alerts and dashboard that read them.
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::io::Read;
 use std::net::TcpStream;
@@ -33,7 +34,7 @@ fn queries() -> Vec<String> {
 }
 
 #[test]
-fn promtool_accepts_every_query_and_sees_an_alert_fire_when_the_leader_goes() {
+fn promtool_accepts_every_query_and_sees_alerts_fire_when_they_should() {
     let Some(promtool) = promtool() else { return };
     let dir = tempfile::tempdir().unwrap();
     let write = |name: &str, content: Value| fs::write(dir.path().join(name), content.to_string()).unwrap();
@@ -45,15 +46,25 @@ fn promtool_accepts_every_query_and_sees_an_alert_fire_when_the_leader_goes() {
 
     let alerts = r#"count by (alertname) (ALERTS{alertstate="firing"})"#;
     let firing = |time: &str, samples: Value| json!({ "eval_time": time, "expr": alerts, "exp_samples": samples });
-    let test = json!({
-        "input_series": [{ "series": "trainyard_leader", "values": "1+0x10 0+0x10" }],
-        "interval": "1m",
-        "promql_expr_test": [
-            firing("10m", json!([])),
-            firing("20m", json!([{ "labels": r#"{alertname="TrainyardHasNoLeader"}"#, "value": 1 }])),
-        ],
+    let gpus = |state: &str| format!(r#"trainyard_accelerators{{job_namespace="a",resource="gpu",state="{state}"}}"#);
+    let blames = r#"trainyard_node_blaming_jobs{node="gpu-7"}"#;
+    // In each case one series is harmless for an hour and alarming for the next, beside others that are always harmless.
+    let tests = [
+        ("TrainyardHasNoLeader", "trainyard_leader", "1+0x60 0+0x60"),
+        ("TrainyardJobsAreSilent", r#"trainyard_silent_jobs{kind="TFJob"}"#, "0+0x60 1+0x60"),
+        ("TrainyardNodeIsBad", blames, "2+0x60 3+0x60"),
+        ("TrainyardAcceleratorsAreIdle", &gpus("stalled"), "8+0x60 9+0x60"),
+    ]
+    .map(|(alert, series, values)| {
+        let mut inputs = BTreeMap::from([("trainyard_leader".to_owned(), "1+0x120")]);
+        inputs.extend([(gpus("running"), "8+0x120"), (gpus("queued"), "64+0x120"), (series.to_owned(), values)]);
+        let inputs: Vec<_> =
+            inputs.iter().map(|(series, values)| json!({ "series": series, "values": values })).collect();
+        let fired = json!([{ "labels": format!(r#"{{alertname="{alert}"}}"#), "value": 1 }]);
+        let checks = [firing("60m", json!([])), firing("100m", fired)];
+        json!({ "interval": "1m", "input_series": inputs, "promql_expr_test": checks })
     });
-    write("test", json!({ "rule_files": ["alerts"], "tests": [test] }));
+    write("test", json!({ "rule_files": ["alerts"], "tests": tests }));
     Command::new(&promtool).current_dir(&dir).args(["test", "rules", "test"]).run().or_fail();
 }
 
@@ -138,5 +149,8 @@ fn an_operator_that_may_not_list_is_alive_but_not_ready_and_outlasts_a_silent_cl
     operator.wait_ready();
     let quiet = operator.logs().len();
     super::run_a_job(&ns, "ordinary");
-    assert!(!operator.logs().split_off(quiet).contains("ordinary"));
+    wait_log(&operator, "the job has ended");
+    let logs = operator.logs().split_off(quiet);
+    let lines: Vec<_> = logs.lines().filter(|line| line.contains("ordinary")).collect();
+    assert!(matches!(lines[..], [line] if line.contains("outcome=Succeeded") && line.contains("running=")), "{logs}");
 }

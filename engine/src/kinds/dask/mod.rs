@@ -13,8 +13,8 @@ use self::parts::DaskParts;
 use super::run_policy::Run;
 use super::{Behaviour, Input, container_restarts, gang};
 use crate::blueprint::{
-    Action, Blueprint, Charge, Cleanup, Codes, Count, Labels, Loss, Naming, Need, Purpose, Quorum, Role, RoleId, Rule,
-    Scope, StartAfter, Trigger,
+    Action, Blueprint, Charge, Cleanup, Codes, Count, Labels, Loss, Naming, Need, Policy, Purpose, Quorum, Role,
+    RoleId, Rule, Scope, StartAfter, Trigger,
 };
 use crate::resource::{Resource, SERVICE};
 
@@ -68,7 +68,8 @@ fn blueprint(resource: &'static Resource, input: &Input<'_>) -> Result<Blueprint
         roles: roles.into(),
         running: Quorum { role: Some(RUNNER), count: 1 },
         rules: table,
-        policy: run.policy(),
+        // The runner computes as soon as it has its scheduler and one worker.
+        policy: Policy { fewest_replicas: Some(3), ..run.policy() },
         gang: None,
         obstacle: None,
         problems,

@@ -1,7 +1,6 @@
 //! Gang scheduling: a PodGroup for a job of any kind, so that its pods are placed together or not at all.
 
 mod api;
-mod resources;
 #[cfg(test)]
 mod tests;
 
@@ -9,14 +8,13 @@ use std::cmp::Reverse;
 use std::time::Duration;
 
 pub use api::PodGroupApi;
-pub use resources::Resources;
 use serde_json::{Value, json};
 use trainyard_api::common::{JobStatus, SchedulingPolicy};
 
 use super::{ClusterInfo, Input, Settings};
 use crate::blueprint::{
-    Action, Blueprint, Charge, Companion, Dependence, Lifetime, Membership, Parts, Role, RoleId, Rule, Scope, Trigger,
-    Wiring,
+    Action, Blueprint, Charge, Companion, Dependence, Lifetime, Membership, Parts, Resources, Role, RoleId, Rule,
+    Scope, Trigger, Wiring,
 };
 use crate::resource::Resource;
 

@@ -13,7 +13,7 @@ use super::Framework;
 use super::layout::{Layout, Replica, RoleLayout};
 use crate::blueprint::{
     Action, Addition, Blueprint, Cleanup, Codes, Companion, Containers, Count, Dependence, Labels, Membership, Naming,
-    Parts, Quorum, Role, RoleId, Rule, Trigger, Wiring, selector,
+    Parts, Policy, Quorum, Role, RoleId, Rule, Trigger, Wiring, selector,
 };
 use crate::kinds::run_policy::Run;
 use crate::kinds::{Input, Settings, container_restarts, gang};
@@ -28,6 +28,8 @@ pub struct Draft<'a> {
     pub success: Count,
     /// The roles that the job can do without, unless it has recovery.
     pub expendable: BTreeSet<RoleId>,
+    /// How many replicas the job needs in order to train, if not all.
+    pub fewest_replicas: Option<u32>,
     /// The clean-up if `runPolicy` names none.
     pub cleanup: Cleanup,
     pub obstacle: Option<String>,
@@ -38,6 +40,12 @@ pub struct Draft<'a> {
 impl Draft<'_> {
     pub fn role_mut(&mut self, name: &str) -> Option<&mut Role> {
         self.roles.iter_mut().find(|role| role.name == name)
+    }
+
+    /// Lets the job train with no more than this many of a role's replicas, beside all of the other roles'.
+    pub fn needs_only(&mut self, role: &str, replicas: u32) {
+        let spare = self.layout.group(role).map_or(0, |group| group.replicas.saturating_sub(replicas));
+        self.fewest_replicas = Some(self.fewest_replicas.unwrap_or(self.layout.size()) - spare);
     }
 
     /// Makes each replica of these roles one rank, counted in this order.
@@ -80,6 +88,7 @@ pub fn blueprint<F: Framework>(resource: &'static Resource, input: &Input<'_>) -
         roles,
         success: Count::All,
         expendable: BTreeSet::new(),
+        fewest_replicas: None,
         cleanup: Cleanup::Stop,
         problems,
     };
@@ -98,7 +107,7 @@ pub fn blueprint<F: Framework>(resource: &'static Resource, input: &Input<'_>) -
         roles: draft.roles,
         running: Quorum { role: draft.layout.leader, count: 1 },
         rules: table,
-        policy: run.policy(),
+        policy: Policy { fewest_replicas: draft.fewest_replicas, ..run.policy() },
         gang: None,
         obstacle: draft.obstacle,
         problems: [draft.problems, run.problems].concat(),

@@ -42,6 +42,9 @@ impl Framework for PyTorch {
             None if elastic.is_some() => draft.success = Count::AtLeast(1),
             None => {}
         }
+        if let Some((policy, workers)) = elastic.as_ref().zip(draft.layout.group(WORKER)) {
+            draft.needs_only(WORKER, policy.bounds(workers.replicas).0);
+        }
         let processes = spec.nproc_per_node.or_else(|| (!deprecated_count).then(|| "auto".to_owned()));
         // Otherwise a launcher may start several ranks in a pod, or number them anew, and only the log knows.
         if processes.as_deref() == Some("1") && elastic.is_none() {

@@ -40,6 +40,10 @@ impl Framework for TensorFlow {
                 draft.expendable.insert(id);
             }
         }
+        draft.needs_only(EVALUATOR, 0);
+        if dynamic {
+            draft.needs_only(WORKER, 1);
+        }
         // Only a collective strategy numbers its tasks, and it has no parameter servers.
         if draft.layout.staffed(PS).is_none() {
             draft.give_ranks(&[CHIEF, MASTER, WORKER]);

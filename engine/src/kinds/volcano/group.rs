@@ -8,9 +8,9 @@ use trainyard_api::volcano::{JobSpec, Task};
 
 use super::plugins::JobView;
 use super::pod::{PARTITION, TASK};
-use crate::blueprint::{Companion, Lifetime, Role, UpdatePolicy};
+use crate::blueprint::{Companion, Lifetime, Resources, Role, UpdatePolicy};
 use crate::kinds::ClusterInfo;
-use crate::kinds::gang::{Resources, by_priority};
+use crate::kinds::gang::by_priority;
 use crate::resource::VOLCANO_POD_GROUP;
 
 /// The fields that follow the job when it is edited.

@@ -143,6 +143,7 @@ fn policy(spec: &JobSpec, run: &Run<'_>) -> Policy {
         ttl: spec.ttl_seconds_after_finished.map(|seconds| Duration::from_secs(seconds.into())).or(shared.ttl),
         fenced: true,
         on_resume: OnResume::KeepEnded,
+        fewest_replicas: Some(spec.min_available()),
         ..shared
     }
 }

@@ -6,11 +6,14 @@ use super::{remarks, style, training};
 use crate::cli::job::Job;
 use crate::cli::text::{BOLD, Columns, DIM, Line, PLAIN, plain, span, styled};
 
-const HEADINGS: [&str; 8] = ["NAMESPACE", "NAME", "STATE", "READY", "RESTARTS", "DURATION", "PROGRESS", "MESSAGE"];
+const HEADINGS: [&str; 10] =
+    ["NAMESPACE", "NAME", "STATE", "READY", "RESTARTS", "DURATION", "PROGRESS", "GOODPUT", "BAD-NODES", "MESSAGE"];
+const NAMESPACE: usize = 0;
 const STATE: usize = 2;
+/// The columns that only `-o wide` shows.
+const WIDE: [usize; 2] = [7, 8];
 const MOST_MESSAGE_LINES: usize = 2;
 
-#[derive(PartialEq)]
 pub struct Row([Line; HEADINGS.len()]);
 
 impl Row {
@@ -25,6 +28,8 @@ impl Row {
             plain(job.restarts()),
             plain(job.duration(now).map_or("-".to_owned(), span)),
             plain(training::brief(job)),
+            plain(training::goodput(job, now)),
+            plain(if job.training.bad_nodes.is_empty() { "-".to_owned() } else { job.training.bad_nodes.join(",") }),
             plain(remarks(job)),
         ])
     }
@@ -38,21 +43,27 @@ impl Row {
 /// A table to which rows can be added later.
 pub struct Table {
     columns: Columns,
-    has_namespaces: bool,
+    hidden: Vec<usize>,
     owes_headings: bool,
 }
 
 impl Table {
-    pub fn new(has_namespaces: bool, has_headings: bool) -> Self {
-        Self { columns: Columns::default(), has_namespaces, owes_headings: has_headings }
+    pub fn new(has_namespaces: bool, is_wide: bool, has_headings: bool) -> Self {
+        let mut hidden = if is_wide { Vec::new() } else { WIDE.to_vec() };
+        hidden.extend((!has_namespaces).then_some(NAMESPACE));
+        Self { columns: Columns::default(), hidden, owes_headings: has_headings }
+    }
+
+    /// The cells of a row that this table shows.
+    pub fn cells(&self, Row(cells): Row) -> Vec<Line> {
+        (0..).zip(cells).filter(|(column, _)| !self.hidden.contains(column)).map(|(_, cell)| cell).collect()
     }
 
     /// A message that does not fit beside its job goes below it, since its end often says the most.
     pub fn add(&mut self, rows: impl IntoIterator<Item = Row>, width: usize) -> Vec<Line> {
         let has_headings = std::mem::take(&mut self.owes_headings);
         let headings = has_headings.then(|| Row(HEADINGS.map(|it| styled(BOLD, it))));
-        let shown = |Row(cells)| cells.into_iter().skip(usize::from(!self.has_namespaces)).collect();
-        let rows: Vec<Vec<Line>> = headings.into_iter().chain(rows).map(shown).collect();
+        let rows: Vec<Vec<Line>> = headings.into_iter().chain(rows).map(|row| self.cells(row)).collect();
         for row in &rows {
             self.columns.fit(row);
         }

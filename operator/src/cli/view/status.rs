@@ -29,6 +29,7 @@ impl Page<'_> {
     pub fn lines(&self) -> Vec<Line> {
         let sections = [
             ("Progress", self.progress()),
+            ("Time", self.paragraph(&training::time_spent(self.job, self.now).unwrap_or_default())),
             ("Replicas", self.roles()),
             ("Gang", self.gang()),
             ("Timeline", self.timeline()),
@@ -63,7 +64,8 @@ impl Page<'_> {
             remarks(job).split("; ").flat_map(|remark| self.remark(remark)).collect()
         };
         let slow_stop = self.remark(&training::slow_stop(job).unwrap_or_default());
-        [vec![title(job, self.now)], leaving, news, slow_stop].concat()
+        let bad_nodes = self.remark(&training::bad_nodes(job).unwrap_or_default());
+        [vec![title(job, self.now)], leaving, news, slow_stop, bad_nodes].concat()
     }
 
     fn progress(&self) -> Vec<Line> {

@@ -159,7 +159,7 @@ fn run_shows_a_panel_then_an_outcome_or_the_way_back() {
 #[test]
 fn a_message_too_long_for_the_table_goes_below_its_job() {
     let rows = [failed(), large(), job("new", 1, &Value::Null)].map(|job| Row::of(&job, now()));
-    insta::assert_snapshot!(shown(&Table::new(false, true).add(rows, WIDTH)));
+    insta::assert_snapshot!(shown(&Table::new(false, false, true).add(rows, WIDTH)));
 }
 
 #[test]

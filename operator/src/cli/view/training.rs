@@ -1,10 +1,10 @@
-//! How far a job's training has got.
+//! How far a job's training has got, and what has cost it time.
 
 use k8s_openapi::jiff::Timestamp;
-use trainyard_api::common::{Progress, SlowStop};
+use trainyard_api::common::{Progress, Seconds, SlowStop, TimeState};
 
 use crate::cli::job::Job;
-use crate::cli::text::{DIM, GOOD, Line, PLAIN, plain, span, styled};
+use crate::cli::text::{DIM, GOOD, Line, PLAIN, counted, plain, span, styled};
 
 const BAR: u64 = 20;
 
@@ -51,6 +51,27 @@ pub fn bar(job: &Job, now: Timestamp) -> Option<Line> {
     let cells = |glyph: &str, count| (0..count).map(|_| glyph).collect::<String>();
     let bar = styled(GOOD, cells("━", filled)).and(DIM, cells("─", BAR - filled));
     Some(bar.and(PLAIN, format_args!("  {}  {text}", brief(job))))
+}
+
+/// The job's goodput as it fits a column.
+pub fn goodput(job: &Job, now: Timestamp) -> String {
+    job.training.seconds_at(now).and_then(Seconds::goodput).map_or("-".to_owned(), |percent| format!("{percent}%"))
+}
+
+/// The job's goodput, and the time that it has spent in each state.
+pub fn time_spent(job: &Job, now: Timestamp) -> Option<String> {
+    let seconds = job.training.seconds_at(now)?;
+    let spent = TimeState::ALL.iter().filter(|&&state| seconds.of(state) > 0);
+    let spent =
+        spent.map(|&state| format!("{} {}", span(seconds.of(state).try_into().unwrap_or(i64::MAX)), state.as_str()));
+    let goodput = seconds.goodput().map(|percent| format!("{percent}% goodput: ")).unwrap_or_default();
+    Some(goodput + &spent.collect::<Vec<_>>().join(", "))
+}
+
+/// The job's bad nodes, if it has any.
+pub fn bad_nodes(job: &Job) -> Option<String> {
+    let nodes = &job.training.bad_nodes;
+    (!nodes.is_empty()).then(|| format!("it keeps off {}: {}", counted(nodes.len(), "bad node"), nodes.join(", ")))
 }
 
 /// What made a restart slow, with the fix.

@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use k8s_openapi::jiff::Timestamp;
 use parking_lot::Mutex;
-use trainyard_api::common::Phase;
+use trainyard_api::common::{Failure, JobStatus, Phase, Seconds};
 use trainyard_engine::event::{Event, Milestone};
 use trainyard_engine::kinds::{Settings, StoredJob};
 use trainyard_engine::logs::LogRead;
@@ -13,6 +13,7 @@ use trainyard_engine::resource::Resource;
 use crate::cluster::cache::{Cache, PassMemory};
 use crate::cluster::call::{Call, RequestError, Server, Verb};
 use crate::cluster::wire::Encoded;
+use crate::telemetry::Standing;
 
 /// The most replicas for which each pod and Service gets its own event.
 pub(super) const SMALL_JOB: usize = 12;
@@ -42,6 +43,12 @@ pub struct Outcome {
     pub events: Vec<Event>,
     /// What metrics are to count.
     pub milestones: Vec<Milestone>,
+    /// The root causes of the incidents that it has closed.
+    pub incidents: Vec<Failure>,
+    /// How the job stands, if the pass has stored its status or found it to be up to date.
+    pub standing: Option<Standing>,
+    /// The status and the seconds with which it has ended the job, if it has.
+    pub ending: Option<Box<(JobStatus, Option<Seconds>)>>,
     /// How many pods the job has, which is what a pass costs.
     pub pods: usize,
     /// The job's phase, for the metrics that count jobs.

@@ -6,7 +6,7 @@ use bytes::Bytes;
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use serde_json::Value;
-use trainyard_api::common::{JobStatus, keys};
+use trainyard_api::common::keys;
 use trainyard_engine::blueprint::{Blueprint, Companion, UpdatePolicy};
 use trainyard_engine::event::Event;
 use trainyard_engine::kinds::StoredJob;
@@ -58,7 +58,7 @@ impl<S: Server> Pass<'_, S> {
         for companion in &plan.work.companions {
             all_in_place &= self.create_companion(blueprint, companion).await?;
         }
-        if all_in_place { self.create_replicas(blueprint, &plan.status, &plan.work.replicas).await } else { Ok(()) }
+        if all_in_place { self.create_replicas(blueprint, plan).await } else { Ok(()) }
     }
 
     /// Tells whether the companion is now up to date.
@@ -93,14 +93,9 @@ impl<S: Server> Pass<'_, S> {
     }
 
     /// Starts with one request and allows another for each success, so a refusal costs one request, not hundreds.
-    async fn create_replicas(
-        &self,
-        blueprint: &Blueprint,
-        status: &JobStatus,
-        replicas: &[NewReplica],
-    ) -> Result<(), PassError> {
+    async fn create_replicas(&self, blueprint: &Blueprint, plan: &Plan) -> Result<(), PassError> {
         let mut window = 1 + self.remembered(|memory| std::mem::take(&mut memory.extra_in_flight));
-        let mut waiting = replicas.iter().map(|&replica| self.create_replica(blueprint, status, replica));
+        let mut waiting = plan.work.replicas.iter().map(|&replica| self.create_replica(blueprint, plan, replica));
         let mut in_flight: FuturesUnordered<_> = waiting.by_ref().take(window).collect();
         let (mut services, mut pods) = (Vec::new(), Vec::new());
         let (mut refused, mut any_unseen, mut error) = (false, false, None);
@@ -131,16 +126,16 @@ impl<S: Server> Pass<'_, S> {
             && self.began.checked_add(TURN).is_ok_and(|end| (self.context.clock)() < end)
     }
 
-    async fn create_replica(&self, blueprint: &Blueprint, status: &JobStatus, replica: NewReplica) -> ReplicaResult {
+    async fn create_replica(&self, blueprint: &Blueprint, plan: &Plan, replica: NewReplica) -> ReplicaResult {
         let mut result = ReplicaResult::default();
-        result.error = self.create_service_and_pod(blueprint, status, replica, &mut result).await.err();
+        result.error = self.create_service_and_pod(blueprint, plan, replica, &mut result).await.err();
         result
     }
 
     async fn create_service_and_pod(
         &self,
         blueprint: &Blueprint,
-        status: &JobStatus,
+        plan: &Plan,
         replica: NewReplica,
         result: &mut ReplicaResult,
     ) -> Result<(), PassError> {
@@ -159,10 +154,15 @@ impl<S: Server> Pass<'_, S> {
             }
         }
         if replica.pod {
-            let body = || render::pod(blueprint, status, replica.role, replica.index).unwrap_or_default();
+            let (status, bad_nodes) = (&plan.status, &plan.training.bad_nodes);
+            let body = || render::pod(blueprint, status, bad_nodes, replica.role, replica.index).unwrap_or_default();
             match self.create(blueprint, POD, &name, body).await? {
                 Creation::Created(reply) => {
-                    self.check_new_pod(&name, &reply, render::stamps(role, status, replica.index))?;
+                    self.check_new_pod(
+                        &name,
+                        &reply,
+                        render::stamps(blueprint, status, bad_nodes, role, replica.index),
+                    )?;
                     result.created_pod = Some(name);
                 }
                 Creation::Present => result.pod_is_unseen = true,

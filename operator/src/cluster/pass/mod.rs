@@ -20,6 +20,7 @@ use self::confirmation::Premises;
 pub use self::context::{Context, Outcome};
 use self::context::{Pass, PassError};
 use super::call::Server;
+use crate::telemetry::Standing;
 
 /// A plan, and what the pass needs to know of the cache as it was then.
 struct Decision {
@@ -113,6 +114,8 @@ impl<S: Server> Pass<'_, S> {
         if was_written || !is_changed {
             self.context.cache.lock().forget_deleted_pods(self.id(), &deleted_pods);
             self.remembered(|memory| memory.announced.clone_from(&plan.warnings));
+            let (usage, bad_nodes) = (plan.usage.clone(), plan.training.bad_nodes.clone());
+            self.outcome.lock().standing = Some(Standing { usage, bad_nodes });
         }
         match blueprint {
             Some(_) if plan.work.delete_job => self.delete_job().await,

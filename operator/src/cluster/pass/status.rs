@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 use trainyard_engine::Plan;
-use trainyard_engine::event::Event;
+use trainyard_engine::event::{Event, Milestone};
 use trainyard_engine::text::capped;
 
 use super::context::{Pass, PassError};
@@ -48,6 +48,10 @@ impl<S: Server> Pass<'_, S> {
         let mut outcome = self.outcome.lock();
         outcome.events.extend_from_slice(&plan.events);
         outcome.milestones.extend_from_slice(&plan.milestones);
+        outcome.incidents.extend_from_slice(&plan.incidents);
+        if plan.milestones.iter().any(|it| matches!(it, Milestone::Succeeded | Milestone::Failed)) {
+            outcome.ending = Some(Box::new((plan.status.clone(), plan.training.seconds)));
+        }
         Ok(())
     }
 

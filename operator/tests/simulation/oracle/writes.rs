@@ -1,9 +1,12 @@
 //! What must be true whenever the API server accepts a write from the operator.
 
+use std::time::Duration;
+
 use anyhow::{Result, ensure};
+use k8s_openapi::jiff::Timestamp;
 use serde_json::Value;
 use trainyard::cluster::{Call, Verb};
-use trainyard_api::common::{JobStatus, Phase};
+use trainyard_api::common::{JobStatus, Phase, TimeState, Training};
 use trainyard_engine::resource::POD;
 
 use super::counts::Transition;
@@ -48,6 +51,7 @@ pub fn check_write(
         (Verb::WriteStatus { status, .. }, _) => {
             ensure!(write.changed, "promise 7: the status of {name} was written, unchanged");
             let next = common_status(status);
+            check_account(write.target.unwrap(), status, &next)?;
             let Request { sights, began, .. } = write.request;
             check_what_logs_said(job, &next, cluster, journal)?;
             let transition = Transition { job, next: &next, cluster, sights, began: *began };
@@ -153,5 +157,24 @@ fn check_what_logs_said(job: &mut Record, next: &JobStatus, cluster: &Cluster, j
             job.hangs += 1;
         }
     }
+    Ok(())
+}
+
+/// A job's seconds only grow, cover its time without gap or overlap, and are never the only reason for a write.
+fn check_account(stored_job: &Value, status: &Value, common: &JobStatus) -> Result<()> {
+    let [old, new] = [&stored_job["status"], status].map(|status| Training::from_status(status).unwrap());
+    let Some(seconds) = new.seconds else { return Ok(()) };
+    let has_shrunk = TimeState::ALL.iter().any(|&state| seconds.of(state) < old.seconds.unwrap_or_default().of(state));
+    ensure!(!has_shrunk, "the seconds have shrunk from {:?} to {seconds:?}", old.seconds);
+
+    let created: Timestamp = text(stored_job, "creationTimestamp").parse()?;
+    let closed_until = new.period.as_ref().map(|period| &period.since).or(common.completion_time.as_ref()).unwrap();
+    let sum: u64 = TimeState::ALL.iter().map(|&state| seconds.of(state)).sum();
+    ensure!(created + Duration::from_secs(sum) == closed_until.0, "{seconds:?} do not add up to {closed_until:?}");
+
+    let (mut without_news, mut training) = (status.clone(), new);
+    (training.seconds, training.period) = (old.seconds, old.period);
+    training.write_to(&mut without_news)?;
+    ensure!(without_news != stored_job["status"], "promise 7: the status was written only for its seconds");
     Ok(())
 }

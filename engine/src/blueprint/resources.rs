@@ -33,6 +33,13 @@ impl Resources {
         limits
     }
 
+    /// The amounts of the extended resources, as which Kubernetes knows GPUs and other devices.
+    pub fn extended(&self) -> impl Iterator<Item = (&str, u32)> {
+        let is_extended = |name: &str| name.contains('/') && !name.contains("kubernetes.io/");
+        let extended = self.0.iter().filter(move |(name, _)| is_extended(name));
+        extended.filter_map(|(name, amount)| Some((name.as_str(), amount.units().filter(|&units| units > 0)?)))
+    }
+
     /// Adds `other`, `count` times.
     pub fn add(&mut self, other: &Self, count: u32) {
         if count > 0 {
@@ -64,7 +71,7 @@ impl Resources {
     }
 
     /// A bad or negative amount is left out. The API server will refuse the pod for it, and say why.
-    pub(super) fn read(list: &Value) -> Self {
+    pub(crate) fn read(list: &Value) -> Self {
         let amount = |value| Quantity::from_json(value).ok().filter(|amount| *amount >= Quantity::default());
         let entries = list.as_object().into_iter().flatten();
         Self(entries.filter_map(|(name, value)| Some((name.clone(), amount(value)?))).collect())

@@ -1,0 +1,29 @@
+//! Edits of JSON that a user has written, and that may therefore have any shape.
+
+use serde_json::{Map, Value};
+
+pub type Fields = Map<String, Value>;
+
+/// Edits the object under a key, which is created if it is missing or of another type.
+pub fn fields(parent: &mut Fields, key: &str, edit: impl FnOnce(&mut Fields)) {
+    let mut child = if let Some(Value::Object(child)) = parent.remove(key) { child } else { Fields::new() };
+    edit(&mut child);
+    parent.insert(key.to_owned(), child.into());
+}
+
+pub fn append(parent: &mut Fields, key: &str, item: Value) {
+    match parent.get_mut(key) {
+        Some(Value::Array(list)) => list.push(item),
+        _ => drop(parent.insert(key.to_owned(), Value::Array(vec![item]))),
+    }
+}
+
+pub fn put_all(parent: &mut Fields, key: &str, entries: impl IntoIterator<Item = (String, String)>) {
+    fields(parent, key, |map| map.extend(entries.into_iter().map(|(key, value)| (key, value.into()))));
+}
+
+pub fn put_default(parent: &mut Fields, key: &str, value: Value) {
+    if parent.get(key).is_none_or(|present| present.is_null() || present == "") {
+        parent.insert(key.to_owned(), value);
+    }
+}
