@@ -126,6 +126,11 @@ impl Process {
         fetch(&self.probes, path)
     }
 
+    /// The loopback address of `/metrics`, which stays the same across restarts.
+    pub fn metrics_address(&self) -> &Port {
+        &self.metrics
+    }
+
     /// The text of `/metrics`.
     pub fn metrics(&self) -> Result<String> {
         fetch(&self.metrics, "/metrics")

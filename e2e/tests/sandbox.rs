@@ -167,7 +167,8 @@ fn real_pods_reach_each_other_and_the_api_server_and_nothing_else() {
     ns.create(&on_node).wait_for("/status/phase", "Succeeded");
     let routes = ns.logs("on-node");
     let destinations: Vec<_> = routes.lines().skip(1).filter_map(|route| route.split('\t').nth(1)).collect();
-    assert_eq!(destinations, ["0000600A", "0000F40A"], "only Services and pods have routes");
+    // In the kernel's notation, these are 10.96.0.0, 10.244.0.0 twice, and 10.244.1.0.
+    assert_eq!(destinations, ["0000600A", "0000F40A", "0000F40A", "0001F40A"], "only the cluster's ranges have routes");
 
     let refusal = ns.try_kubectl(&["exec", "server", "--", "touch", "/opt/env/spoilt"]).unwrap_err();
     assert!(refusal.to_string().contains("Read-only file system"), "{refusal}");
@@ -194,24 +195,30 @@ fn traces(dir: &Path) -> Result<Vec<String>> {
     Ok(all.filter(|path| path.exists()).map(|path| path.display().to_string()).collect())
 }
 
-/// Starts `cargo sandbox`, sends `signal` to its process group as a terminal would, and waits for its traces to go.
-fn leaves_nothing_after(signal: &str, tier: Tier) -> Result<()> {
+/// Starts `cargo sandbox` with a pod on each node, sends `signal` to its process group as a terminal would, and waits
+/// for its traces to go.
+fn leaves_nothing_after(signal: &str, flags: &[&str], node_count: usize) -> Result<()> {
     // Tests that run in a shell's background ignore SIGINT, and would pass that on.
     let mut command = Command::new("env");
     command.args(["--default-signal=INT", env!("CARGO_BIN_EXE_sandbox")]);
     // In a group of its own, it would outlive this test if it did not watch the pipe.
-    command.args((tier == Tier::Node).then_some("--node")).stdin(Stdio::piped()).stdout(Stdio::piped());
+    command.args(flags).stdin(Stdio::piped()).stdout(Stdio::piped());
     let mut sandbox = command.arg("--until-eof").process_group(0).spawn()?;
     let mut lines = BufReader::new(sandbox.stdout.take().context("no output")?).lines();
     let mut quoted = || anyhow::Ok(lines.next().context("no line")??.split('\'').nth(1).context("no path")?.to_owned());
     let (kubeconfig, kubectl) = (quoted()?, quoted()?);
     let dir = Path::new(&kubeconfig).parent().context("no directory")?;
-    if tier == Tier::Node {
-        for args in
-            [&["run", "p", "--image", Image::BASE.name()], &["wait", "pod/p", "--for=condition=Ready", "--timeout=5m"]]
-        {
-            Command::new(&kubectl).env("KUBECONFIG", &kubeconfig).env("KUBECACHEDIR", dir).args(args).run()?;
-        }
+    let kubectl =
+        |args: &[&str]| Command::new(&kubectl).env("KUBECONFIG", &kubeconfig).env("KUBECACHEDIR", dir).args(args).run();
+    let nodes = kubectl(&["get", "nodes", "--output=jsonpath={.items[*].metadata.name}"])?;
+    let nodes: Vec<_> = nodes.split_whitespace().collect();
+    ensure!(nodes.len() == node_count, "{nodes:?}");
+    for node in &nodes {
+        let placed = json!({"spec": {"nodeName": node}}).to_string();
+        kubectl(&["run", node, "--image", Image::BASE.name(), "--overrides", &placed])?;
+    }
+    for node in &nodes {
+        kubectl(&["wait", "pod", node, "--for=condition=Ready", "--timeout=5m"])?;
     }
     ensure!(traces(dir)?.len() > 3, "a running sandbox shows");
 
@@ -226,13 +233,20 @@ fn leaves_nothing_after(signal: &str, tier: Tier) -> Result<()> {
 
 #[test]
 fn ctrl_c_leaves_nothing_of_a_control_plane() {
-    leaves_nothing_after("INT", Tier::ControlPlane).or_fail();
+    leaves_nothing_after("INT", &[], 0).or_fail();
 }
 
 #[test]
 fn sigkill_leaves_nothing_of_a_node_and_its_pods() {
     if node_tier_runs() {
-        leaves_nothing_after("KILL", Tier::Node).or_fail();
+        leaves_nothing_after("KILL", &["--node"], 1).or_fail();
+    }
+}
+
+#[test]
+fn sigkill_leaves_nothing_of_several_nodes_and_their_pods() {
+    if node_tier_runs() {
+        leaves_nothing_after("KILL", &["--nodes", "2"], 2).or_fail();
     }
 }
 

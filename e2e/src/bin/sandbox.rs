@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::Parser;
 use clap::builder::PossibleValuesParser;
-use trainyard_e2e::sandbox::{Image, Sandbox, Tier, exit_code, programs, progress};
+use trainyard_e2e::sandbox::{Image, MAX_NODES, Sandbox, Tier, exit_code, programs, progress};
 use trainyard_e2e::{images, operator};
 
 /// Keeps a throwaway Kubernetes cluster up until Ctrl-C.
@@ -14,19 +14,24 @@ use trainyard_e2e::{images, operator};
 #[expect(clippy::struct_excessive_bools, reason = "they are flags")]
 struct Options {
     /// Add a node that runs pods. Needs root and apt
-    #[arg(long)]
+    #[arg(long, group = "real_nodes")]
     node: bool,
 
+    /// Add this many nodes. With several, a lost one is noticed in seconds
+    #[arg(long, group = "real_nodes", value_name = "COUNT")]
+    #[arg(value_parser = clap::value_parser!(u8).range(1..=i64::from(MAX_NODES)))]
+    nodes: Option<u8>,
+
     /// Use the oldest Kubernetes that Trainyard supports. It has no node
-    #[arg(long, conflicts_with = "node")]
+    #[arg(long, conflicts_with = "real_nodes")]
     oldest: bool,
 
     /// Install the CRDs, and run the operator beside the cluster
     #[arg(long)]
     operator: bool,
 
-    /// Load images onto the node, which reaches no registry
-    #[arg(long, requires = "node", value_delimiter = ',')]
+    /// Load images onto the nodes, which reach no registry
+    #[arg(long, requires = "real_nodes", value_delimiter = ',')]
     #[arg(value_parser = PossibleValuesParser::new(images::ALL.map(|(word, _)| word)))]
     image: Vec<String>,
 
@@ -44,10 +49,10 @@ fn main() -> ExitCode {
 }
 
 fn run(options: &Options) -> Result<()> {
-    let tier = if options.node { Tier::Node } else { Tier::ControlPlane };
+    let nodes = options.nodes.unwrap_or(options.node.into());
     let chosen = images::ALL.iter().filter(|(word, _)| options.image.iter().any(|wanted| wanted == word));
     let images: Vec<Image> = chosen.map(|(_, image)| *image).collect();
-    tier.fetch(&images)?;
+    Tier::with_nodes(nodes).fetch(&images)?;
     if options.oldest {
         programs::oldest_kubernetes("kube-apiserver")?;
     }
@@ -55,7 +60,7 @@ fn run(options: &Options) -> Result<()> {
         return Ok(());
     }
 
-    let sandbox = if options.oldest { Sandbox::start_oldest()? } else { Sandbox::start(tier)? };
+    let sandbox = if options.oldest { Sandbox::start_oldest()? } else { Sandbox::start_with_nodes(nodes)? };
     images.iter().try_for_each(|image| sandbox.load(image))?;
     let _operator = options.operator.then(|| operator::install_and_start(&sandbox)).transpose()?;
 

@@ -10,7 +10,7 @@ use anyhow::Result;
 use super::kubelet::Shutdowns;
 use super::resources::Resources;
 use super::wait::PATIENCE;
-use super::{Namespace, Operator, OrFail, eventually};
+use super::{Namespace, Node, Operator, OrFail, eventually};
 use crate::operator;
 use crate::sandbox::{Image, Sandbox, Tier, progress};
 
@@ -86,10 +86,16 @@ impl Cluster {
     /// A private cluster with a real node, these images and nothing installed. `None` unless [`node_tier_runs`].
     #[track_caller]
     pub fn with_node(images: &[Image]) -> Option<Self> {
+        Self::with_nodes(1, images)
+    }
+
+    /// The same, with this many real nodes.
+    #[track_caller]
+    pub fn with_nodes(count: u8, images: &[Image]) -> Option<Self> {
         if !node_tier_runs() {
             return None;
         }
-        let sandbox = Sandbox::start(Tier::Node).or_fail();
+        let sandbox = Sandbox::start_with_nodes(count).or_fail();
         images.iter().try_for_each(|image| sandbox.load(image)).or_fail();
         Some(sandbox.into())
     }
@@ -107,6 +113,18 @@ impl Cluster {
         let mut operator = Operator::spawn(self, flags, &[]);
         operator.wait_ready();
         operator
+    }
+
+    /// Its real nodes, in order of name.
+    pub fn nodes(&self) -> Vec<Node> {
+        self.node_names().iter().map(|name| self.node(name)).collect()
+    }
+
+    /// The real node of this name.
+    #[track_caller]
+    pub fn node(&self, name: &str) -> Node {
+        assert!(self.node_names().iter().any(|node| node == name), "there is no real node {name:?}");
+        Node::new(self.clone(), name)
     }
 
     /// Creates a fresh namespace, ready for pods. On a real node, dropping it deletes it.

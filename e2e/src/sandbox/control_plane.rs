@@ -9,17 +9,17 @@ use anyhow::Result;
 use super::api::Api;
 use super::port::Port;
 use super::process::Daemon;
-use super::{KUBECONFIG, NODE_IP, SERVICE_RANGE, Site, Tier, audit, programs};
+use super::{HUB_IP, KUBECONFIG, SERVICE_RANGE, Site, Tier, audit, programs, timeouts};
 
 /// The controllers that jobs rely on. Those that watch nodes are left out, because they would delete the pods that
 /// tests bind to nodes that do not exist.
 const CONTROLLERS: &str = "garbagecollector,namespace,serviceaccount,resourcequota,clusterrole-aggregation,job,\
                            pvc-protection";
 
-/// The further controllers that real pods need, for DNS records, the cluster's certificate, Deployments, volumes and
-/// disruption budgets.
+/// The further controllers that real pods need, for DNS records, the cluster's certificate, Deployments, volumes,
+/// disruption budgets and lost nodes.
 const NODE_CONTROLLERS: &str = "endpoint,endpointslice,root-ca-cert-publisher,deployment,replicaset,disruption,\
-                                nodelifecycle,persistentvolume-binder,pv-protection";
+                                nodelifecycle,taint-eviction-controller,podgc,persistentvolume-binder,pv-protection";
 
 pub struct ControlPlane {
     etcd_ports: [Port; 2],
@@ -65,7 +65,7 @@ impl ControlPlane {
             format!("--etcd-servers=http://{etcd}"),
             format!("--secure-port={}", site.port.number()),
             format!("--service-cluster-ip-range={SERVICE_RANGE}"),
-            format!("--advertise-address={NODE_IP}"),
+            format!("--advertise-address={HUB_IP}"),
             format!("--audit-log-path={}", audit::LOG),
         ]);
         server.args([
@@ -81,8 +81,11 @@ impl ControlPlane {
             "--audit-policy-file=audit-policy.json",
             "--audit-log-maxsize=100000",
         ]);
-        if site.tier == Tier::ControlPlane {
+        if site.tier() == Tier::ControlPlane {
             server.args(["--bind-address=127.0.0.1", "--endpoint-reconciler-type=none"]);
+        }
+        if site.has_short_timeouts() {
+            server.args(timeouts::API_SERVER);
         }
         let server = self.api_server.insert(site.supervisor.spawn("kube-apiserver", &mut server)?);
         server.wait_until(|| api.get("/readyz")).map(drop)
@@ -91,7 +94,7 @@ impl ControlPlane {
     /// Starts the controller manager. If one is running, it is killed first.
     pub fn start_controllers(&mut self, site: &Site, api: &Api) -> Result<()> {
         self.controllers = None;
-        let controllers = match site.tier {
+        let controllers = match site.tier() {
             Tier::ControlPlane => CONTROLLERS.to_owned(),
             Tier::Node => format!("{CONTROLLERS},{NODE_CONTROLLERS}"),
         };
@@ -102,6 +105,9 @@ impl ControlPlane {
             "--root-ca-file=ca.crt",
             "--kube-api-qps=-1",
         ]);
+        if site.has_short_timeouts() {
+            manager.args(timeouts::CONTROLLER_MANAGER);
+        }
         let manager = self.controllers.insert(site.supervisor.spawn("kube-controller-manager", &mut manager)?);
         manager.wait_until(|| api.get("/api/v1/namespaces/default/serviceaccounts/default")).map(drop)
     }

@@ -1,5 +1,6 @@
 //! The keys, certificates and kubeconfigs of a sandbox.
 
+use std::fmt::Display;
 use std::fs;
 use std::path::Path;
 use std::process::Command;
@@ -7,9 +8,8 @@ use std::process::Command;
 use anyhow::Result;
 use serde_json::json;
 
-use super::port::Port;
 use super::process::Run;
-use super::{API_SERVICE_IP, NODE_IP, programs};
+use super::{API_SERVICE_IP, HUB_IP, programs};
 
 /// Writes a certificate authority, the API server's certificate, the key that signs service account tokens and the
 /// administrator's token into `dir`, and returns that token.
@@ -23,7 +23,7 @@ pub fn generate(dir: &Path) -> Result<String> {
     openssl(&format!(
         "{certify} -subj /CN=kube-apiserver -keyout tls.key -out tls.crt -CA ca.crt -CAkey ca.key
          -addext basicConstraints=CA:FALSE
-         -addext subjectAltName=IP:127.0.0.1,IP:{NODE_IP},IP:{API_SERVICE_IP},DNS:kubernetes.default.svc"
+         -addext subjectAltName=IP:127.0.0.1,IP:{HUB_IP},IP:{API_SERVICE_IP},DNS:kubernetes.default.svc"
     ))?;
     openssl("ecparam -genkey -name prime256v1 -noout -out service-accounts.key")?;
 
@@ -33,7 +33,7 @@ pub fn generate(dir: &Path) -> Result<String> {
 }
 
 /// A kubeconfig for the bearer of `token`, on the sandbox whose files are in `dir`.
-pub fn kubeconfig(dir: &Path, server: &Port, token: &str) -> String {
+pub fn kubeconfig(dir: &Path, server: impl Display, token: &str) -> String {
     let cluster = json!({"server": format!("https://{server}"), "certificate-authority": dir.join("ca.crt")});
     let config = json!({
         "apiVersion": "v1",

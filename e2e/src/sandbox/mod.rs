@@ -13,13 +13,14 @@ mod port;
 pub(crate) mod process;
 pub mod programs;
 mod relay;
+mod timeouts;
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::{fs, thread};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use serde_json::json;
 
 pub use self::api::{Api, runtime};
@@ -27,7 +28,7 @@ pub(crate) use self::audit::LOG as AUDIT_LOG;
 pub use self::audit::Request;
 use self::control_plane::ControlPlane;
 pub use self::image::{Image, Source};
-use self::node::{Isolation, Node};
+use self::node::{Hub, Nodes};
 pub use self::port::Port;
 pub use self::process::{Daemon, Run, exit_code, progress};
 use self::process::{Supervisor, join};
@@ -35,13 +36,21 @@ pub use self::relay::Relay;
 
 /// Where the operator is installed. The requests of this namespace's service accounts are logged.
 pub const OPERATOR_NAMESPACE: &str = "trainyard-system";
-/// The name of the only node. Without a real node, tests bind pods to this name and write their statuses.
+/// The name of the first node. Without a real node, tests bind pods to this name and write their statuses.
 pub const NODE_NAME: &str = "node-0";
 /// The oldest version of Kubernetes that Trainyard supports. Earlier API servers refuse its CRDs.
 pub const OLDEST_KUBERNETES: &str = "1.30";
+/// The most nodes that a sandbox can have.
+pub const MAX_NODES: u8 = 8;
+/// The extended resource that every real node advertises. Pods are scheduled by it, but get no device.
+pub const GPU: &str = "nvidia.com/gpu";
+/// How much of [`GPU`] a node has.
+pub const GPUS_PER_NODE: u32 = 4;
 
-const NODE_IP: &str = "10.244.0.1";
-const POD_RANGE: &str = "10.244.0.0/16";
+/// Where nodes and pods reach the API server and DNS.
+const HUB_IP: &str = "10.244.0.1";
+/// The addresses of the control plane, the nodes and the pods.
+const CLUSTER_RANGE: &str = "10.244.0.0/16";
 const SERVICE_RANGE: &str = "10.96.0.0/16";
 const API_SERVICE_IP: &str = "10.96.0.1";
 const KUBECONFIG: &str = "admin.kubeconfig";
@@ -51,11 +60,16 @@ const KUBECONFIG: &str = "admin.kubeconfig";
 pub enum Tier {
     /// etcd, the API server and the controller manager. Pods do not run.
     ControlPlane,
-    /// Also a scheduler and a node that runs pods. Needs root.
+    /// Also a scheduler and nodes that run pods. Needs root.
     Node,
 }
 
 impl Tier {
+    /// The tier of a sandbox with this many nodes.
+    pub fn with_nodes(count: u8) -> Self {
+        if count == 0 { Self::ControlPlane } else { Self::Node }
+    }
+
     /// Whether this machine can run it. The error is one line on what is missing.
     pub fn check(self) -> Result<()> {
         match self {
@@ -83,7 +97,7 @@ impl Tier {
 pub struct Sandbox {
     api: Api,
     kubectl: PathBuf,
-    node: Option<Node>,
+    nodes: Option<Nodes>,
     control_plane: Mutex<ControlPlane>,
     // Fields are dropped in order. This one is last, so that the programs end before their files are removed.
     site: Site,
@@ -94,23 +108,32 @@ type FindServer = fn(&str) -> Result<PathBuf>;
 
 /// Where a sandbox's programs run.
 struct Site {
-    tier: Tier,
+    node_count: u8,
     find_server: FindServer,
     /// The port on which the API server listens.
     port: Port,
-    isolation: Option<Isolation>,
+    hub: Option<Hub>,
     supervisor: Supervisor,
 }
 
 impl Site {
-    fn prepare(tier: Tier, find_server: FindServer) -> Result<Self> {
+    fn prepare(node_count: u8, find_server: FindServer) -> Result<Self> {
         let (port, supervisor) = (Port::reserve()?, Supervisor::start()?);
-        let isolation = (tier == Tier::Node).then(|| Isolation::start(&supervisor, &port)).transpose()?;
-        Ok(Self { tier, find_server, port, isolation, supervisor })
+        let hub = (node_count > 0).then(|| Hub::start(&supervisor, &port)).transpose()?;
+        Ok(Self { node_count, find_server, port, hub, supervisor })
     }
 
-    fn isolation(&self) -> Result<&Isolation> {
-        self.isolation.as_ref().context("this sandbox has no node")
+    fn tier(&self) -> Tier {
+        Tier::with_nodes(self.node_count)
+    }
+
+    /// Whether a lost node is noticed in seconds. With one node there is nowhere for its pods to go, and so no need.
+    fn has_short_timeouts(&self) -> bool {
+        self.node_count > 1
+    }
+
+    fn hub(&self) -> Result<&Hub> {
+        self.hub.as_ref().context("this sandbox has no node")
     }
 
     fn dir(&self) -> &Path {
@@ -119,28 +142,33 @@ impl Site {
 
     /// A command that runs in the cluster's network and directory.
     fn in_network(&self, program: &Path) -> Command {
-        let mut command =
-            self.isolation.as_ref().map_or_else(|| Command::new(program), |isolation| isolation.in_network(program));
+        let mut command = self.hub.as_ref().map_or_else(|| Command::new(program), |hub| hub.command(program));
         command.current_dir(self.dir());
         command
     }
 }
 
 impl Sandbox {
-    /// Fetches what is missing, starts a cluster and waits until it serves.
+    /// Fetches what is missing, starts a cluster and waits until it serves. [`Tier::Node`] gives it one node.
     pub fn start(tier: Tier) -> Result<Self> {
-        Self::start_with(tier, programs::kubernetes)
+        Self::start_with_nodes((tier == Tier::Node).into())
+    }
+
+    /// Like [`start`](Self::start), with this many nodes. With several, Kubernetes gives up on a lost one in seconds.
+    pub fn start_with_nodes(count: u8) -> Result<Self> {
+        ensure!(count <= MAX_NODES, "a sandbox has at most {MAX_NODES} nodes");
+        Self::start_with(count, programs::kubernetes)
     }
 
     /// Like [`start`](Self::start), for a control plane of the [oldest supported Kubernetes](OLDEST_KUBERNETES).
     pub fn start_oldest() -> Result<Self> {
-        Self::start_with(Tier::ControlPlane, programs::oldest_kubernetes)
+        Self::start_with(0, programs::oldest_kubernetes)
     }
 
-    fn start_with(tier: Tier, find_server: FindServer) -> Result<Self> {
-        tier.fetch(&[])?;
+    fn start_with(node_count: u8, find_server: FindServer) -> Result<Self> {
+        Tier::with_nodes(node_count).fetch(&[])?;
         let kubectl = programs::kubernetes("kubectl")?;
-        let site = Site::prepare(tier, find_server)?;
+        let site = Site::prepare(node_count, find_server)?;
         let token = credentials::generate(site.dir())?;
         fs::write(site.dir().join(KUBECONFIG), credentials::kubeconfig(site.dir(), &site.port, &token))?;
         let api = Api::connect(&site.dir().join(KUBECONFIG))?;
@@ -148,16 +176,16 @@ impl Sandbox {
         progress("starting the control plane");
         let mut control_plane = ControlPlane::start(&site, &api)?;
         control_plane.start_controllers(&site, &api)?;
-        let node = (tier == Tier::Node).then(|| Node::start(&site, &api)).transpose()?;
-        Ok(Self { api, kubectl, node, control_plane: Mutex::new(control_plane), site })
+        let nodes = (node_count > 0).then(|| Nodes::start(&site, &api, &token)).transpose()?;
+        Ok(Self { api, kubectl, nodes, control_plane: Mutex::new(control_plane), site })
     }
 
-    /// Whether the sandbox has a node, or only a control plane.
+    /// Whether the sandbox has nodes, or only a control plane.
     pub fn tier(&self) -> Tier {
-        self.site.tier
+        self.site.tier()
     }
 
-    /// Its scratch directory, which the node sees too. Each program's output is under `logs/`.
+    /// Its scratch directory, which every node sees too. Each program's output is under `logs/`.
     pub fn dir(&self) -> &Path {
         self.site.dir()
     }
@@ -200,9 +228,34 @@ impl Sandbox {
         self.site.supervisor.spawn(name, command)
     }
 
-    /// Builds an image and imports it into the node's containerd, unless that has been done.
+    /// Builds an image and imports it into each node's containerd, unless that has been done.
     pub fn load(&self, image: &Image) -> Result<()> {
-        self.node.as_ref().context("only a sandbox with a node takes images")?.load(&self.site, image)
+        self.nodes()?.load(&self.site, image)
+    }
+
+    /// The names of its real nodes: `node-0`, `node-1` and so on.
+    pub fn node_names(&self) -> Vec<String> {
+        self.nodes.as_ref().map(Nodes::names).unwrap_or_default()
+    }
+
+    /// Ends every process of a node at once, unless it is off. Its peers get no word of that, and its files stay.
+    pub fn power_off(&self, node: &str) -> Result<()> {
+        self.nodes()?.get(node)?.power_off(&self.site)
+    }
+
+    /// Boots a node, unless it is on. It is ready afterwards, unless it is [disconnected](Self::disconnect).
+    pub fn power_on(&self, node: &str) -> Result<()> {
+        self.nodes()?.get(node)?.power_on(&self.site, &self.api)
+    }
+
+    /// Drops all traffic between a node and the API server. Its pods run on, and still reach DNS and other pods.
+    pub fn disconnect(&self, node: &str) -> Result<()> {
+        self.nodes()?.get(node)?.disconnect(&self.site)
+    }
+
+    /// Lets that traffic pass again. The node is ready afterwards, unless it is [off](Self::power_off).
+    pub fn reconnect(&self, node: &str) -> Result<()> {
+        self.nodes()?.get(node)?.reconnect(&self.site, &self.api)
     }
 
     /// The API server's process, unless it is stopped.
@@ -228,6 +281,10 @@ impl Sandbox {
     /// The answered requests of the service accounts in [`OPERATOR_NAMESPACE`], in one namespace or in all.
     pub fn requests(&self, namespace: Option<&str>) -> Result<Vec<Request>> {
         audit::read(self.dir(), &namespace.map(|name| format!(r#""namespace":"{name}""#)).unwrap_or_default())
+    }
+
+    fn nodes(&self) -> Result<&Nodes> {
+        self.nodes.as_ref().context("this sandbox has no node")
     }
 
     fn control_plane(&self) -> MutexGuard<'_, ControlPlane> {

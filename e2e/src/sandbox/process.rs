@@ -95,13 +95,18 @@ impl Daemon {
     /// Sends the signal of this name, such as `TERM`.
     pub fn signal(&mut self, signal: &str) -> Result<()> {
         ensure!(self.exit_status().is_none(), "{} has already exited", self.name);
-        Command::new("sh").args(["-c", r#"kill -s "$0" "$1""#, signal, &self.pid().to_string()]).run().map(drop)
+        send_signal(signal, self.pid())
     }
 
     /// Sends SIGKILL and waits until the program has exited.
     pub fn kill(&mut self) {
         let _ = self.child.kill();
         let _ = self.child.wait();
+    }
+
+    /// Waits until the program has exited by itself.
+    pub(super) fn wait(&mut self) -> Result<ExitStatus> {
+        Ok(self.child.wait()?)
     }
 
     /// Waits for `probe` to pass. If the program exits or takes too long, the error quotes the end of its log.
@@ -127,6 +132,11 @@ impl Drop for Daemon {
     fn drop(&mut self) {
         self.kill();
     }
+}
+
+/// Sends the signal of this name to one process, which the caller knows not to have been reaped.
+pub fn send_signal(signal: &str, pid: u32) -> Result<()> {
+    Command::new("sh").args(["-c", r#"kill -s "$0" "$1""#, signal, &pid.to_string()]).run().map(drop)
 }
 
 /// Runs a command to its end.

@@ -6,7 +6,8 @@ kill -s KILL -- "-$1"
 
 remove() {
   rm -rf "$1" || return
-  # A node's cgroups are named after its directory. They can be removed only once their processes have exited.
+  # The nodes' cgroups are in one that is named after the directory. They can be removed only once their processes
+  # have exited.
   for cgroup in "/sys/fs/cgroup/${1##*/}" /sys/fs/cgroup/*/"${1##*/}"; do
     [ ! -d "$cgroup" ] || find "$cgroup" -depth -type d -exec rmdir {} + || return
   done

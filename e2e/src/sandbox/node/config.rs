@@ -1,10 +1,11 @@
-//! The configuration of the node's programs, for the sandbox whose files are in `dir`.
+//! The configuration of a node whose files are in `dir`, and of the cluster's DNS.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
 
-use crate::sandbox::{Image, KUBECONFIG, NODE_IP, POD_RANGE};
+use super::addresses::Addresses;
+use crate::sandbox::{GPU, GPUS_PER_NODE, HUB_IP, Image, KUBECONFIG, timeouts};
 
 pub const RUNTIME_SOCKET: &str = "containerd.sock";
 
@@ -49,15 +50,30 @@ pub fn base_spec(mut default: Value, environments: &Path, bytecode: &Path) -> Va
     default
 }
 
-pub fn network() -> Value {
-    let addresses = json!({"type": "host-local", "ranges": [[{"subnet": POD_RANGE, "gateway": NODE_IP}]]});
+pub fn network(node: Addresses) -> Value {
+    let addresses =
+        json!({"type": "host-local", "ranges": [[{"subnet": node.pod_range(), "gateway": node.pod_gateway()}]]});
     let bridge =
         json!({"type": "bridge", "bridge": "cni0", "isDefaultGateway": true, "hairpinMode": true, "ipam": addresses});
     json!({"cniVersion": "1.0.0", "name": "sandbox", "plugins": [bridge]})
 }
 
-pub fn kubelet(dir: &Path) -> Value {
+/// The node's object on the API server. No device plugin stands behind its GPUs, so only their count is real.
+pub fn object(node: Addresses) -> Value {
     json!({
+        "metadata": {"name": node.name(), "labels": {"kubernetes.io/hostname": node.name()}},
+        "status": {"capacity": {GPU: GPUS_PER_NODE.to_string()}},
+    })
+}
+
+/// The cgroup of the node's pods. Its parent is named after the sandbox's directory, so that `reap.sh` can find it.
+pub fn cgroup(dir: &Path) -> PathBuf {
+    let sandbox = dir.parent().and_then(Path::file_name).unwrap_or_default();
+    Path::new("/").join(sandbox).join(dir.file_name().unwrap_or_default())
+}
+
+pub fn kubelet(dir: &Path, short_timeouts: bool) -> Value {
+    let mut config = json!({
         "apiVersion": "kubelet.config.k8s.io/v1beta1",
         "kind": "KubeletConfiguration",
         // The kubelet needs no authentication, because only the sandbox's own network can reach it.
@@ -65,11 +81,13 @@ pub fn kubelet(dir: &Path) -> Value {
         "authorization": {"mode": "AlwaysAllow"},
         "containerRuntimeEndpoint": format!("unix://{}", dir.join(RUNTIME_SOCKET).display()),
         "cgroupDriver": "cgroupfs",
-        "cgroupRoot": Path::new("/").join(dir.file_name().unwrap_or_default()),
+        "cgroupRoot": cgroup(dir),
+        // A kubelet that registers itself again after a reboot sets the count of its GPUs to zero.
+        "registerNode": false,
         "enforceNodeAllocatable": [],
         "failSwapOn": false,
         "oomScoreAdj": 0,
-        "clusterDNS": [NODE_IP],
+        "clusterDNS": [HUB_IP],
         "clusterDomain": "cluster.local",
         "resolvConf": "",
         "podLogsDir": dir.join("pod-logs"),
@@ -77,19 +95,23 @@ pub fn kubelet(dir: &Path) -> Value {
         // A full disk on the machine must not evict pods, or remove images, which could not be pulled again.
         "evictionHard": {"memory.available": "100Mi"},
         "imageGCHighThresholdPercent": 100,
-    })
+    });
+    if short_timeouts {
+        timeouts::shorten_kubelets(&mut config);
+    }
+    config
 }
 
-pub fn coredns(dir: &Path) -> String {
+/// CoreDNS's configuration, for a server that runs in the sandbox's directory.
+pub fn coredns() -> String {
     format!(
         ".:53 {{
-  bind {NODE_IP}
+  bind {HUB_IP}
   kubernetes cluster.local in-addr.arpa ip6.arpa {{
-    kubeconfig {kubeconfig} sandbox
+    kubeconfig {KUBECONFIG} sandbox
     pods insecure
   }}
 }}
-",
-        kubeconfig = json!(dir.join(KUBECONFIG))
+"
     )
 }
