@@ -1,4 +1,4 @@
-//! Real training on a real node, through the operator as the shipped manifests install it.
+//! Real training on real nodes, through the operator as the shipped manifests install it.
 #![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used, reason = "a test's helpers fail it by panicking")]
 
 mod cli;
@@ -6,11 +6,14 @@ mod dask;
 mod diagnosis;
 mod elastic;
 mod example;
+mod fleet;
 mod frameworks;
 mod helm;
+mod lost_nodes;
 mod mpi;
 mod recovery;
 mod root_causes;
 mod sdk;
+mod several_nodes;
 mod silence;
 mod trial;

@@ -9,11 +9,11 @@ use trainyard_e2e::{Json, Object, OrFail, eventually};
 
 use crate::trial::{Trial, killable, run_shell};
 
-const PODS: [&str; 3] = ["checkpoint-master-0", "checkpoint-worker-0", "checkpoint-worker-1"];
-const MASTER: &str = PODS[0];
+pub const PODS: [&str; 3] = ["checkpoint-master-0", "checkpoint-worker-0", "checkpoint-worker-1"];
+pub const MASTER: &str = PODS[0];
 
 /// Applies the example with a fresh volume and a shell script as its command, after `edit` has changed its job.
-fn apply_with(trial: &Trial, script: &str, edit: impl FnOnce(&mut Value)) -> Object {
+pub fn apply_with(trial: &Trial, script: &str, edit: impl FnOnce(&mut Value)) -> Object {
     trial.create(&json!({
         "apiVersion": "v1",
         "kind": "PersistentVolume",
@@ -46,12 +46,13 @@ fn apply(trial: &Trial, slow_attempts: u32) -> Object {
 
 /// The number that first follows `prefix` in a log.
 #[track_caller]
-fn number_after(log: &str, prefix: &str) -> u32 {
+pub fn number_after(log: &str, prefix: &str) -> u32 {
     let (_, rest) = log.split_once(prefix).unwrap_or_else(|| panic!("no {prefix:?} in {log}"));
     rest.split_whitespace().next().unwrap().parse().unwrap()
 }
 
-static UNDISTURBED_MODEL: LazyLock<Option<String>> = LazyLock::new(|| {
+/// The digest of the example's weights when nothing disturbs it.
+pub static UNDISTURBED_MODEL: LazyLock<Option<String>> = LazyLock::new(|| {
     let trial = Trial::start(&[FRAMEWORKS])?;
     apply(&trial, 0).wait_condition("Succeeded");
     Some(trial.assert_trained_by(&PODS))

@@ -73,9 +73,13 @@ pub struct Trial {
 impl Trial {
     /// On the shared cluster. `None` where no node can run.
     pub fn start(images: &[Image]) -> Option<Self> {
-        let cluster = CLUSTER.as_ref()?;
+        Some(Self::on(CLUSTER.as_ref()?, images))
+    }
+
+    /// On a cluster that is already running.
+    pub fn on(cluster: &Cluster, images: &[Image]) -> Self {
         images.iter().try_for_each(|image| cluster.load(image)).or_fail();
-        Some(Self { _turn: Turn::take(), namespace: cluster.namespace() })
+        Self { _turn: Turn::take(), namespace: cluster.namespace() }
     }
 
     /// On a cluster of its own, with nothing installed.
@@ -139,7 +143,10 @@ impl Drop for Trial {
         if thread::panicking() {
             let mut logs = self.cluster().kubectl();
             logs.args(["logs", "--namespace", OPERATOR_NAMESPACE, "deployment/trainyard", "--all-pods", "--tail=30"]);
-            eprintln!("--- the operator's log\n{}", logs.run().unwrap_or_else(|error| format!("{error:#}")));
+            // An operator that runs beside the cluster has no Deployment, and prints its log itself.
+            if let Ok(log) = logs.run() {
+                eprintln!("--- the operator's log\n{log}");
+            }
         }
     }
 }
