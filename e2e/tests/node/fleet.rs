@@ -18,7 +18,7 @@ static CLUSTER: LazyLock<Option<Cluster>> = LazyLock::new(|| {
 });
 static IN_USE: Mutex<()> = Mutex::new(());
 
-/// A test's [`Trial`] on three healthy and empty nodes. Whatever it does to them is undone when this is dropped.
+/// A test's [`Trial`] on three healthy, empty nodes. When this is dropped, each node is [restored](Node::restore).
 pub struct Fleet {
     /// The test's own operator, which runs beside the cluster. Its metrics count no other test's jobs.
     pub operator: Operator,
