@@ -10,6 +10,7 @@ mod namespace;
 mod node;
 mod object;
 mod operator;
+mod prometheus;
 mod resources;
 mod tls;
 mod trainyard;
@@ -27,3 +28,5 @@ pub use operator::Operator;
 pub use trainyard::{Ended, Trainyard};
 pub use wait::{OrFail, eventually, eventually_within};
 pub use webhook::Webhook;
+
+pub use self::prometheus::{Prometheus, dashboard_queries};

@@ -10,12 +10,12 @@ RANKS = Path("/ranks")
 RANK, ATTEMPT = os.environ["RANK"], os.environ["TRAINYARD_ATTEMPT"]
 
 
-def hang():
+def hang() -> None:
     while True:
         signal.pause()
 
 
-def train():
+def train() -> None:
     os.environ["STEP_SECONDS"] = "0.1" if ATTEMPT == "0" else "0"
     sys.path.append("/example")
     import checkpoint

@@ -1,6 +1,7 @@
 //! Real training on real nodes, through the operator as the shipped manifests install it.
 #![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used, reason = "a test's helpers fail it by panicking")]
 
+mod bad_nodes;
 mod cli;
 mod dask;
 mod diagnosis;
@@ -8,6 +9,7 @@ mod elastic;
 mod example;
 mod fleet;
 mod frameworks;
+mod goodput;
 mod helm;
 mod lost_nodes;
 mod mpi;

@@ -94,7 +94,7 @@ fn a_killed_worker_and_an_evicted_master_cost_no_progress_and_are_named_as_cause
 
 /// In the first attempt, rank 2 sleeps before the collective of step 25. Each rank writes while PyTorch loads, which takes
 /// long on a busy machine.
-const SLEEPER: &str = r#"export STEP_SECONDS=0
+pub const SLEEPER: &str = r#"export STEP_SECONDS=0
 exec python -c "
 import os, sys, threading, time
 loaded = threading.Event()

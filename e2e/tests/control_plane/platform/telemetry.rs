@@ -9,8 +9,8 @@ use std::process::Command;
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use trainyard_e2e::sandbox::{Port, Run, programs};
-use trainyard_e2e::{Cluster, Json, Operator, OrFail, prerequisite, repository};
+use trainyard_e2e::sandbox::{NODE_NAME, Port, Run, programs};
+use trainyard_e2e::{Cluster, Json, Operator, OrFail, dashboard_queries, prerequisite, repository};
 
 use super::{manifests, pytorch, wait_log, wait_metric};
 
@@ -25,12 +25,9 @@ fn alert_rules() -> Value {
 
 /// The queries of the alerts and of the dashboard.
 fn queries() -> Vec<String> {
-    let dashboard = fs::read_to_string(manifests("components/monitoring/dashboard.json")).unwrap();
-    let (dashboard, rules): (Value, _) = (serde_json::from_str(&dashboard).unwrap(), alert_rules());
-    let targets: Vec<_> = dashboard.items("/panels").iter().flat_map(|panel| panel.items("/targets")).collect();
-    let alerts = rules.items("/groups/0/rules");
-    assert!(!targets.is_empty() && !alerts.is_empty(), "the queries have moved");
-    targets.into_iter().chain(alerts).map(|it| it.text("/expr").replace("$__rate_interval", "5m")).collect()
+    let alerts: Vec<_> = alert_rules().items("/groups/0/rules").iter().map(|it| it.text("/expr").to_owned()).collect();
+    assert!(!alerts.is_empty(), "the alerts' queries have moved");
+    [dashboard_queries(), alerts].concat()
 }
 
 #[test]
@@ -98,6 +95,15 @@ fn each_transition_is_counted_once_and_every_line_about_a_job_names_it() {
     wait_metric(&operator, "trainyard_job_recovery_seconds_count", &[], 2);
     wait_metric(&operator, "trainyard_jobs", &[], 1);
     assert!(operator.metric("trainyard_api_requests_total", &[("verb", "create"), ("code", "201")]) >= 8.0);
+
+    let two_gpus = json!({"limits": {"nvidia.com/gpu": 2}});
+    pytorch("gpus", 1).each_container(|container| container["resources"] = two_gpus.clone()).create(&ns);
+    ns.kubelet("gpus-master-0").run();
+    ns.kubelet("gpus-worker-0").run().exit(139).replacement().run().exit(139).replacement().run();
+    wait_metric(&operator, "trainyard_accelerators", &[("resource", "nvidia.com/gpu"), ("state", "running")], 4);
+    wait_metric(&operator, "trainyard_node_blaming_jobs", &[("node", NODE_NAME)], 1);
+    // These are the two failures and the eviction of the other jobs, and the two crashes.
+    wait_metric(&operator, "trainyard_node_incidents_total", &[("node", NODE_NAME)], 5);
     assert_documented_and_enough_for_the_queries(&operator.metrics().or_fail());
 
     let lines: Vec<Value> = operator.logs().lines().map(|line| serde_json::from_str(line).unwrap()).collect();
