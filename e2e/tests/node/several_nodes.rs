@@ -2,7 +2,7 @@
 
 use anyhow::ensure;
 use serde_json::{Value, json};
-use trainyard_e2e::images::XGBOOST;
+use trainyard_e2e::images::FRAMEWORKS;
 use trainyard_e2e::sandbox::{GPU, GPUS_PER_NODE};
 use trainyard_e2e::{Json, eventually};
 
@@ -11,7 +11,7 @@ use crate::fleet::{Fleet, spread};
 /// A web server that takes all the GPUs of a node, and answers with that node's name.
 fn server(name: &str) -> Value {
     let script = "echo $NODE_NAME | tee node; exec python -m http.server";
-    let container = json!({"name": "main", "image": XGBOOST.name(), "command": ["sh", "-ec", script]});
+    let container = json!({"name": "main", "image": FRAMEWORKS.name(), "command": ["sh", "-ec", script]});
     let mut pod = json!({
         "apiVersion": "v1",
         "kind": "Pod",
@@ -40,7 +40,7 @@ fn wait_answer(fleet: &Fleet, client: &str, address: &str, server: &str) {
 
 #[test]
 fn pods_are_placed_by_gpus_and_reach_each_other_across_nodes_also_after_a_power_cycle() {
-    let Some(fleet) = Fleet::start(&[XGBOOST]) else { return };
+    let Some(fleet) = Fleet::start(&[FRAMEWORKS]) else { return };
     fleet.create(&service("all", &json!({"clusterIP": "None", "selector": {"spread": "true"}})));
     fleet.create(&service("front", &json!({"selector": {"server": "c"}, "ports": [{"port": 80, "targetPort": 8000}]})));
     for name in ["a", "b", "c"] {
