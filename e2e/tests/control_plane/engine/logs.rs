@@ -2,7 +2,9 @@
 
 use anyhow::Context;
 use serde_json::{Value, json};
-use trainyard_e2e::{Ban, Cluster, Job, Json, Kubelet, LogServer, Namespace, Object, OrFail, eventually, namespace};
+use trainyard_e2e::{
+    Cluster, Job, Json, Kubelet, LogServer, Namespace, Object, OrFail, Webhook, eventually, namespace,
+};
 
 use super::{charges, trio_pods};
 
@@ -69,8 +71,9 @@ fn the_guilty_pod_is_blamed_while_it_still_runs_and_its_log_outlives_it() {
 fn the_evidence_is_written_again_after_a_failure_that_may_pass() {
     let ns = namespace();
     let logs = log_server(&ns);
-    let probe = &["create", "configmap", "probe"];
-    let ban = Ban { operation: "CREATE", resource: "configmaps", reason: "Unauthorized", probe }.impose(&ns);
+    let webhook = Webhook::install(&ns, &["configmaps"]);
+    // The API server answers with an internal error when it cannot apply a webhook's patch.
+    webhook.patch(json!([{"op": "remove", "path": "/missing"}]));
     let (job, [.., guilty]) = run_on(&logs, &ns, &Job::trio().restart_policy("Never"));
     logs.set("j-worker-1", GUILTY);
     guilty.exit(1);
@@ -78,7 +81,7 @@ fn the_evidence_is_written_again_after_a_failure_that_may_pass() {
     ns.settle();
     assert!(ns.names("configmaps").is_empty());
 
-    ban.delete();
+    webhook.admit();
     eventually("the evidence", || ns.names("configmaps").pop().context("there is no ConfigMap"));
 }
 

@@ -47,7 +47,7 @@ impl<S: Server> Pass<'_, S> {
     pub(super) async fn keep_evidence(&self, blueprint: &Blueprint, evidence: Option<&Evidence>) {
         let Some(evidence) = evidence else { return };
         if let Err(error) = self.write_evidence(blueprint, evidence).await {
-            if error.is_outdated() || error.refusal_cause().is_none() {
+            if !matches!(error.code(), Some(400 | 403 | 413 | 422)) {
                 return self.wake_by(self.began.checked_add(EVIDENCE_RETRY).unwrap_or(self.began));
             }
             let message = format!("The logs of this failure could not be kept: {error}");
