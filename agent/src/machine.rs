@@ -129,6 +129,7 @@ impl Machine {
             }
             Event::DeadlinePassed => match self.stage {
                 _ if self.deadline().is_none_or(|deadline| deadline > now) => None,
+                Stage::Stopping(_) if self.is_last() => Some(Action::Exit(STOPPED_CODE)),
                 Stage::Stopping(_) => Some(self.clear()),
                 Stage::Running | Stage::Clearing | Stage::Empty => Some(self.give_up()),
             },
@@ -140,10 +141,14 @@ impl Machine {
             Order::Attach => self.operator = Operator::Attached,
             Order::Stop(attempt) if attempt >= self.report.attempt && Some(attempt) > self.report.refuses => {
                 (self.report.refuses, self.waits_since) = (Some(attempt), now);
-                self.confirm_stop();
-                if self.stage == Stage::Running {
-                    self.stage = Stage::Stopping(now.saturating_add(self.grace));
-                    return Some(Action::Terminate);
+                match self.stage {
+                    Stage::Running => {
+                        self.stage = Stage::Stopping(now.saturating_add(self.grace));
+                        return Some(Action::Terminate);
+                    }
+                    // An MPI launcher may have started a rank here since the container was cleared.
+                    Stage::Empty => return Some(self.clear()),
+                    Stage::Stopping(_) | Stage::Clearing => {}
                 }
             }
             Order::Start(attempt) if self.may_start(attempt) => {
@@ -166,7 +171,7 @@ impl Machine {
     }
 
     fn command_ended(&mut self, failure: Option<Failure>, now: Duration) -> Option<Action> {
-        let is_last = self.is_terminated || self.report.is_released;
+        let is_last = self.is_last();
         match (self.stage, failure) {
             (Stage::Clearing | Stage::Empty, _) => None,
             // A script that checkpoints on SIGTERM exits 0, and that is no success.
@@ -191,6 +196,11 @@ impl Machine {
         if self.stage == Stage::Empty && self.has_heard_a_stop() {
             self.report.stopped = self.report.refuses;
         }
+    }
+
+    /// Whether the container ends with this attempt.
+    fn is_last(&self) -> bool {
+        self.is_terminated || self.report.is_released
     }
 
     fn has_heard_a_stop(&self) -> bool {
