@@ -38,6 +38,9 @@ jobs:
         run: |
           docker build --file manifests/Dockerfile --tag trainyard .
           docker run --rm --read-only trainyard --version
+          install --directory --mode=777 installed
+          docker run --rm --read-only --volume "$PWD/installed:/out" --entrypoint /trainyard-agent trainyard install /out
+          installed/agent run --grace 1 --termination-file /dev/null -- true
       - name: Build and run the image that delivers kubectl
         run: |
           docker build --tag kubectl-delivery manifests/kubectl-delivery

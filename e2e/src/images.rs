@@ -61,10 +61,13 @@ pub const KUBECTL_DELIVERY: Image = Image {
     ..Image::BASE
 };
 
-/// The checkout's operator.
+/// The checkout's operator and agent.
 pub const OPERATOR: Image = Image {
     names: &[concat!("docker.io/library/trainyard:", env!("CARGO_PKG_VERSION"))],
-    files: &[("/usr/local/bin/trainyard", || operator::binary().map(Into::into))],
+    files: &[
+        ("/usr/local/bin/trainyard", || operator::binary().map(Into::into)),
+        ("/trainyard-agent", || operator::agent_binary().map(Into::into)),
+    ],
     entrypoint: &["/usr/local/bin/trainyard"],
     command: &[],
     user: 65532,

@@ -11,8 +11,8 @@ use std::{env, fs};
 use anyhow::{Context, Result, anyhow, ensure};
 use serde_json::Value;
 
-use crate::repository;
-use crate::sandbox::{Daemon, OPERATOR_NAMESPACE, Port, Relay, Run, Sandbox, progress};
+use crate::sandbox::{Daemon, OPERATOR_NAMESPACE, Port, Relay, Run, Sandbox, Tier, progress};
+use crate::{images, repository};
 
 /// The service account that the operator runs as.
 pub const ACCOUNT: &str = "trainyard";
@@ -22,26 +22,39 @@ pub fn binary() -> Result<&'static Path> {
     static BINARY: OnceLock<Result<PathBuf>> = OnceLock::new();
     let binary = BINARY.get_or_init(|| match env::var_os("TRAINYARD_BIN") {
         Some(path) => Ok(std::path::absolute(path)?),
-        None => build(),
+        None => build("trainyard", &["build", "--workspace"], &[]),
     });
     binary.as_deref().map_err(|error| anyhow!("{error:#}"))
 }
 
-fn build() -> Result<PathBuf> {
+/// The agent that `TRAINYARD_AGENT_BIN` names, else the checkout's, linked statically in the profile of the caller.
+pub fn agent_binary() -> Result<&'static Path> {
+    const STATIC: &[&str] = &["--", "-Ctarget-feature=+crt-static", "-Cstrip=symbols"];
+    static BINARY: OnceLock<Result<PathBuf>> = OnceLock::new();
+    let binary = BINARY.get_or_init(|| match env::var_os("TRAINYARD_AGENT_BIN") {
+        Some(path) => Ok(std::path::absolute(path)?),
+        None => build("trainyard-agent", &["rustc", "--package=trainyard-agent"], STATIC),
+    });
+    binary.as_deref().map_err(|error| anyhow!("{error:#}"))
+}
+
+fn build(program: &str, subcommand: &[&str], last_arguments: &[&str]) -> Result<PathBuf> {
     let mut cargo = Command::new(env::var_os("CARGO").unwrap_or("cargo".into()));
-    cargo.current_dir(repository()).args(["build", "--workspace", "--bin=trainyard"]);
+    cargo.current_dir(repository()).args(subcommand).args(["--bin", program]);
     cargo.arg("--message-format=json-render-diagnostics");
     if !cfg!(debug_assertions) {
         cargo.arg("--release");
     }
+    cargo.args(last_arguments);
     // Cargo sets these for the program it runs. Build scripts that watch them would run again if they leaked back in.
     for (name, _) in env::vars_os() {
         if ["CARGO_PKG_", "CARGO_MANIFEST_"].iter().any(|prefix| name.to_string_lossy().starts_with(prefix)) {
             cargo.env_remove(name);
         }
     }
-    let output = cargo.stderr(Stdio::inherit()).output().context("cannot run cargo: set TRAINYARD_BIN instead")?;
-    ensure!(output.status.success(), "trainyard does not compile");
+    let output = cargo.stderr(Stdio::inherit()).output();
+    let output = output.context("cannot run cargo: set TRAINYARD_BIN and TRAINYARD_AGENT_BIN instead")?;
+    ensure!(output.status.success(), "{program} does not compile");
     let messages = serde_json::Deserializer::from_slice(&output.stdout).into_iter::<Value>().flatten();
     let built = messages.filter_map(|message| message["executable"].as_str().map(PathBuf::from)).last();
     built.context("cargo built no program")
@@ -65,6 +78,8 @@ pub fn install_and_start(sandbox: &Sandbox) -> Result<Process> {
 }
 
 /// `trainyard operator`, running on this machine as its service account. Killed when dropped.
+///
+/// On a sandbox with nodes, starting one loads the operator's image, from which pods copy the agent.
 pub struct Process {
     /// The running program.
     pub daemon: Daemon,
@@ -101,6 +116,10 @@ impl Process {
     fn spawn_with(sandbox: &Sandbox, kubeconfig: &Path, flags: &[&str], environment: &[(&str, &str)]) -> Result<Self> {
         let (metrics, probes) = (Port::reserve()?, Port::reserve()?);
         let mut command = sandbox.command(binary()?);
+        if sandbox.tier() == Tier::Node {
+            sandbox.load(&images::OPERATOR)?;
+            command.env("TRAINYARD_AGENT_IMAGE", images::OPERATOR.name());
+        }
         command.env_remove("KUBECONFIG").envs(environment.iter().copied());
         command.args(["operator", "--kubeconfig"]).arg(kubeconfig);
         command.args(["--metrics-bind-address", &metrics.to_string()]);

@@ -6,3 +6,5 @@ resources:
   - operator.yaml
   - operator-rbac.yaml
   - user-rbac.yaml
+configurations:
+  - image-fields.yaml

@@ -18,6 +18,8 @@ spec:
       annotations:
         prometheus.io/scrape: "true"
         prometheus.io/port: "8080"
+        # Kustomize can be told to rewrite one annotation as an image, but not one variable among others.
+        trainyard.dev/agent-image: trainyard:0.1.0
     spec:
       serviceAccountName: trainyard
       terminationGracePeriodSeconds: 10
@@ -40,6 +42,11 @@ spec:
             - --leader-elect
             # The kinds that it has rights for. Components add theirs.
             - --enable-scheme=tfjob,pytorchjob,xgboostjob,mpijob,jaxjob,paddlejob
+          env:
+            - name: TRAINYARD_AGENT_IMAGE
+              valueFrom:
+                fieldRef:
+                  fieldPath: metadata.annotations['trainyard.dev/agent-image']
           ports:
             - name: metrics
               containerPort: 8080

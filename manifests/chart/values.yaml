@@ -4,6 +4,9 @@ image:
   tag: ""
 imagePullSecrets: []
 
+# The image, with its tag, from which jobs that restart in place copy their agent. Empty for the operator's own.
+agentImage: ""
+
 # The image that brings kubectl to MPI launchers, built from manifests/kubectl-delivery.
 kubectlDeliveryImage:
   # Empty for the operator's default, which is Kubeflow's image.

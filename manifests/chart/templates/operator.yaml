@@ -13,7 +13,9 @@ spec:
         app.kubernetes.io/name: trainyard
         sidecar.istio.io/inject: "false"
       {{- $scrape := dict "prometheus.io/scrape" "true" "prometheus.io/port" "8080" }}
-      annotations: {{ merge dict .Values.podAnnotations $scrape | toJson }}
+      {{- $image := print .Values.image.repository ":" (.Values.image.tag | default .Chart.AppVersion) }}
+      {{- $agent := dict "trainyard.dev/agent-image" (.Values.agentImage | default $image) }}
+      annotations: {{ merge dict .Values.podAnnotations $scrape $agent | toJson }}
     spec:
       serviceAccountName: trainyard
       terminationGracePeriodSeconds: 10
@@ -27,7 +29,7 @@ spec:
       {{- end }}
       containers:
         - name: trainyard
-          image: {{ print .Values.image.repository ":" (.Values.image.tag | default .Chart.AppVersion) | quote }}
+          image: {{ quote $image }}
           args:
             - operator
             - --leader-elect
@@ -46,7 +48,8 @@ spec:
             {{- range .Values.extraArgs }}
             - {{ quote . }}
             {{- end }}
-          {{- $env := .Values.env | default list }}
+          {{- $source := dict "fieldRef" (dict "fieldPath" "metadata.annotations['trainyard.dev/agent-image']") }}
+          {{- $env := prepend (.Values.env | default list) (dict "name" "TRAINYARD_AGENT_IMAGE" "valueFrom" $source) }}
           {{- with .Values.watchNamespace }}
           {{- $env = append $env (dict "name" "KUBEFLOW_NAMESPACE" "value" .) }}
           {{- end }}

@@ -18,6 +18,7 @@ rules:
   - {apiGroups: [""], resources: [pods, services, configmaps, serviceaccounts], verbs: [{{ $own }}]}
   - {apiGroups: [""], resources: [events], verbs: [list, watch, create]}
   - {apiGroups: [""], resources: [pods/log], verbs: [get]}
+  - {apiGroups: [""], resources: [pods/portforward], verbs: [get, create]}
   - {apiGroups: [autoscaling], resources: [horizontalpodautoscalers], verbs: [{{ $own }}]}
   - {apiGroups: [scheduling.volcano.sh, scheduling.x-k8s.io], resources: [podgroups], verbs: [{{ $own }}]}
   - {apiGroups: [rbac.authorization.k8s.io], resources: [roles, rolebindings], verbs: [{{ $own }}]}

@@ -14,10 +14,10 @@ patches:
   - target: {kind: Deployment, name: trainyard}
     patch: |
       - op: add
-        path: /spec/template/spec/containers/0/env
-        value: [{name: KUBEFLOW_NAMESPACE, value: that of the RoleBinding}]
+        path: /spec/template/spec/containers/0/env/-
+        value: {name: KUBEFLOW_NAMESPACE, value: that of the RoleBinding}
 replacements:
   - source: {kind: RoleBinding, name: trainyard-jobs, fieldPath: metadata.namespace}
     targets:
       - select: {kind: Deployment, name: trainyard}
-        fieldPaths: [spec.template.spec.containers.0.env.0.value]
+        fieldPaths: ["spec.template.spec.containers.0.env.[name=KUBEFLOW_NAMESPACE].value"]

@@ -84,6 +84,23 @@ fn the_chart_installs_what_each_kustomization_does() {
 }
 
 #[test]
+fn naming_the_operators_image_names_the_agents_too() {
+    let own = tempfile::tempdir().unwrap();
+    std::os::unix::fs::symlink(manifests(""), own.path().join("manifests")).unwrap();
+    let images = json!([{ "name": "trainyard", "newName": "example.com/t", "newTag": "7" }]);
+    let kustomization = json!({ "resources": ["manifests/overlays/all-in-one"], "images": images });
+    fs::write(own.path().join("kustomization.yaml"), kustomization.to_string()).unwrap();
+    for installed in [
+        kustomized(own.path()),
+        objects(&mut template("image.repository=example.com/t,image.tag=7")),
+        objects(&mut template("agentImage=example.com/t:7")),
+    ] {
+        let annotations = installed["Deployment trainyard"].at("/spec/template/metadata/annotations");
+        assert_eq!(annotations["trainyard.dev/agent-image"], "example.com/t:7");
+    }
+}
+
+#[test]
 fn the_chart_and_its_image_have_the_codes_version() {
     let chart: Value = serde_saphyr::from_str(&fs::read_to_string(manifests("chart/Chart.yaml")).unwrap()).unwrap();
     assert_eq!([&chart["version"], &chart["appVersion"]], [env!("CARGO_PKG_VERSION"); 2]);
