@@ -178,6 +178,8 @@ impl Machine {
             (Stage::Stopping(_), _) if is_last => Some(Action::Exit(STOPPED_CODE)),
             (Stage::Stopping(_), _) => Some(self.clear()),
             (Stage::Running, None) => Some(Action::Exit(0)),
+            // A report could reach the operator before the eviction that it follows from, and be taken for a crash.
+            (Stage::Running, Some(failure)) if self.is_terminated => Some(Action::Exit(failure.code)),
             (Stage::Running, Some(failure)) => {
                 (self.report.failure, self.waits_since) = (Some(failure), now);
                 let waits = !is_last && self.operator != Operator::NeverSeen;

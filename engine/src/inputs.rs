@@ -1,5 +1,6 @@
 //! What every step of a plan looks at, and the questions about it that more than one step asks.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use k8s_openapi::jiff::Timestamp;
@@ -38,9 +39,11 @@ impl<'a> Inputs<'a> {
         state: &JobState,
         training: &'a Training,
         observed: &'a Observed<'a>,
+        overlay: &'a BTreeMap<&str, Pod>,
         now: Timestamp,
     ) -> Self {
-        let (pods, rules) = (PodIndex::build(blueprint, state, observed.owned), RuleTable::of(&blueprint.rules));
+        let (pods, rules) =
+            (PodIndex::build(blueprint, state, observed.owned, overlay), RuleTable::of(&blueprint.rules));
         Self {
             blueprint,
             observed,

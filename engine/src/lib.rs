@@ -13,6 +13,7 @@
 //! Writes follow from the new state alone, and that is stored first. So the operator can stop between any two requests.
 //! `docs/architecture.md` has a glossary and a diagram of the states.
 
+pub mod agents;
 mod assess;
 pub mod blueprint;
 mod clock;
@@ -57,7 +58,8 @@ pub fn plan(
     now: Timestamp,
 ) -> Plan {
     let before = JobState::from_status(stored, training, now);
-    let inputs = Inputs::new(blueprint, &before, training, observed, now);
+    let overlay = agents::overlay(blueprint, &before, observed);
+    let inputs = Inputs::new(blueprint, &before, training, observed, &overlay, now);
     let decide::Decisions { state, transitions, rests_on_absence } = decide::decide(&inputs, before);
     let supervise::Supervised { training, logs, usage } = supervise::supervise(&inputs, &state, &transitions);
     let (work, waits) = converge::converge(&inputs, &state, &training);

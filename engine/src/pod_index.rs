@@ -1,5 +1,7 @@
 //! A job's pods, sorted by role and index.
 
+use std::collections::BTreeMap;
+
 use k8s_openapi::jiff::Timestamp;
 use trainyard_api::common::Severity;
 
@@ -43,14 +45,21 @@ pub struct Replica<'a> {
 }
 
 impl<'a> PodIndex<'a> {
-    pub fn build(blueprint: &'a Blueprint, state: &JobState, owned: &'a Owned) -> Self {
+    /// A pod in the `overlay` stands in for the observed one of its name.
+    pub fn build(
+        blueprint: &'a Blueprint,
+        state: &JobState,
+        owned: &'a Owned,
+        overlay: &'a BTreeMap<&str, Pod>,
+    ) -> Self {
         let empty = |(id, role): (RoleId, &'a Role)| RolePods { id, role, size: role.replicas, pods: Vec::new() };
         let mut roles: Vec<_> = blueprint.roles.iter().enumerate().map(empty).collect();
         let (names, mut strays) = (ReplicaNames::of(&blueprint.roles), Vec::new());
         for (name, pod) in &owned.pods {
+            let pod = overlay.get(name.as_str()).unwrap_or(pod);
             match names.find(name).and_then(|(id, index)| Some((roles.get_mut(id)?, index))) {
                 Some((role, index)) => role.pods.push(ReplicaPod { index, name, pod }),
-                None => strays.push((name.as_str(), &**pod)),
+                None => strays.push((name.as_str(), pod)),
             }
         }
         let frozen = blueprint.problems.iter().any(|problem| problem.severity == Severity::Shape);

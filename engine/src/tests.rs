@@ -67,6 +67,7 @@ impl Job {
             refusals,
             announced: &BTreeSet::new(),
             logs: &crate::logs::Logs::default(),
+            agents: &crate::agents::Agents::default(),
             entropy: [0; 32],
         };
         let plan =

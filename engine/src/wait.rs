@@ -9,7 +9,7 @@ use std::time::Duration;
 use k8s_openapi::jiff::Timestamp;
 use trainyard_api::common::{BadNodePolicy, Problem, Scheduling, Training};
 
-use crate::blueprint::StartAfter;
+use crate::blueprint::{AgentPolicy, StartAfter};
 use crate::inputs::{Inputs, LOOP_RESTARTS};
 use crate::observed::{Pod, Trouble};
 use crate::pod_index::RolePods;
@@ -41,10 +41,14 @@ pub enum Wait<'a> {
     Excluded(Vec<String>),
     /// No pod has written anything that counts since this time. `is_bounded` tells whether that will end the attempt.
     Silent { since: Timestamp, is_bounded: bool },
+    /// The ranks of a silent job are in these places.
+    Stacks(String),
     /// The job keeps failing, and no limit will end that. This setting would.
     Unbounded(&'static str),
     /// The job asks for supervision, and its logs are not read for this reason.
     Unsupervised(&'static str),
+    /// The job asks to restart in place, and does not, as this sentence says.
+    NotInPlace(String),
     /// Earlier pods must go before new ones are created.
     Terminating(PodNames<'a>),
     /// The job has failed this many times in a row, and its next pods are delayed.
@@ -76,7 +80,7 @@ impl Wait<'_> {
             Self::Obstacle(_) => 3,
             Self::GroupCreation | Self::Queued(_) | Self::Unplaced(_) => 4,
             Self::Troubled(_, trouble) if !trouble.is_routine() => 5,
-            Self::Excluded(_) | Self::Silent { .. } => 6,
+            Self::Excluded(_) | Self::Silent { .. } | Self::Stacks(_) => 6,
             Self::Troubled(..) => 7,
             Self::Terminating(_) => 8,
             Self::RetryDelay { .. } => 9,
@@ -84,7 +88,7 @@ impl Wait<'_> {
             Self::Dependency { .. } => 11,
             Self::Timer { .. } => 12,
             Self::NoReplicas => 13,
-            Self::Unsupervised(_) => 14,
+            Self::Unsupervised(_) | Self::NotInPlace(_) => 14,
             Self::IgnoredFields(..) => 15,
         }
     }
@@ -129,7 +133,7 @@ pub fn is_retry_delayed(inputs: &Inputs<'_>, state: &JobState) -> bool {
 /// Whether a pod keeps the next attempt from creating any, since a rank could otherwise run twice at once.
 pub fn fences_next_attempt(inputs: &Inputs<'_>, state: &JobState, pod: &Pod) -> bool {
     if state.is_draining() {
-        return pod.may_run();
+        return pod.may_run() && !inputs.observed.agents.has_stopped(pod, state.attempt.number);
     }
     // An injected container is no rank, and may run on in a pod that a resume keeps.
     inputs.blueprint.policy.fenced
@@ -159,12 +163,13 @@ pub fn for_termination<'a>(inputs: &'a Inputs<'a>, state: &JobState) -> Option<W
     Some(Wait::Terminating(PodNames { first, others: others.len() }))
 }
 
-/// The other roles that a role's missing pods wait for.
+/// The other roles that a role's missing pods, and those that were kept, wait for.
 pub fn for_role<'a>(inputs: &'a Inputs<'a>, state: &JobState, role: &RolePods<'a>) -> Vec<Wait<'a>> {
     let StartAfter { needs, any } = &role.role.start_after;
     let lacks_a_pod = || {
         let replicas = role.state(state);
-        role.replicas().any(|(index, pod)| pod.is_none_or(|it| it.pod.gone) && !replicas.has_ended(index))
+        !replicas.kept.is_empty()
+            || role.replicas().any(|(index, pod)| pod.is_none_or(|it| it.pod.gone) && !replicas.has_ended(index))
     };
     if needs.is_empty() || !lacks_a_pod() {
         return Vec::new();
@@ -232,6 +237,7 @@ pub fn for_training<'a>(inputs: &'a Inputs<'a>, state: &JobState, training: &Tra
     let (policy, mut waits) = (&inputs.blueprint.policy, Vec::new());
     if let Some(since) = &training.silent_since {
         waits.push(Wait::Silent { since: since.0, is_bounded: inputs.blueprint.hang_rule().is_some() });
+        waits.extend((!training.stacks.is_empty()).then(|| Wait::Stacks(training.stacks.clone())));
     }
     if policy.bad_nodes == BadNodePolicy::Exclude && !training.bad_nodes.is_empty() && is_kept_off_a_node(inputs, state)
     {
@@ -239,6 +245,18 @@ pub fn for_training<'a>(inputs: &'a Inputs<'a>, state: &JobState, training: &Tra
     }
     if policy.deadline.is_none() {
         waits.extend(missing_limit(inputs, state, training).map(Wait::Unbounded));
+    }
+    let always_recreated = |why: &str| Wait::NotInPlace(format!("a restart recreates its pods, because {why}"));
+    match &policy.agent {
+        AgentPolicy::Impossible(why) => waits.push(always_recreated(why)),
+        AgentPolicy::From { .. } if state.agent_is_unavailable => {
+            waits.push(always_recreated("they cannot get the agent"));
+        }
+        AgentPolicy::From { .. } => {
+            let mut agents = inputs.pods.current(state).filter_map(|(_, it)| inputs.observed.agents.of(it.pod));
+            waits.extend(agents.find_map(|agent| agent.obstacle).map(always_recreated));
+        }
+        AgentPolicy::Unwanted => {}
     }
     if policy.logs.are_asked_for && !policy.logs.are_read {
         waits.push(Wait::Unsupervised("the operator runs with --read-logs=false"));
@@ -333,6 +351,7 @@ impl fmt::Display for Wait<'_> {
             }
             Self::Unbounded(setting) => write!(out, "it restarts without limit (to bound that, set {setting})"),
             Self::Unsupervised(why) => write!(out, "supervision is off, because {why}"),
+            Self::NotInPlace(sentence) | Self::Stacks(sentence) => out.write_str(sentence),
             Self::Terminating(pods) => write!(out, "waiting for {pods} to terminate"),
             Self::RetryDelay { streak, until } => write!(out, "retry {streak} is delayed until {until:.0}"),
             Self::Dependency { role, on, ready, needed } => {

@@ -1,5 +1,6 @@
 //! The writes that a plan asks for.
 
+use crate::agents::Command;
 use crate::blueprint::{Companion, RoleId};
 use crate::observed::Target;
 use crate::resource::Resource;
@@ -7,6 +8,8 @@ use crate::resource::Resource;
 /// The writes that bring the cluster in line with a job's state, in the order in which they are sent.
 #[derive(Debug, Default)]
 pub struct Work {
+    /// The agents to be connected to, and the order for each. Like the writes, these follow from the stored status.
+    pub commands: Vec<Command>,
     /// The names of pods that have left the watch or lost their stamps. Each is looked up, and mended if it exists.
     pub strayed_pods: Vec<String>,
     /// Whether to delete the job itself.

@@ -8,7 +8,8 @@ pub const REVISION_LABEL: &str = "trainyard.dev/schema-revision";
 pub const SUPERVISION_ANNOTATION: &str = "trainyard.dev/supervision";
 /// Annotation on a job: `runPolicy.recovery` as YAML, for clients that cannot set the field.
 pub const RECOVERY_ANNOTATION: &str = "trainyard.dev/recovery";
-/// Annotation on a pod: the attempt that it belongs to. A pod without it belongs to attempt 0.
+/// Annotation on a pod: the attempt that it belongs to, or after a restart in place the last one for which all pods
+/// were new. A pod without it belongs to attempt 0.
 pub const ATTEMPT_ANNOTATION: &str = "trainyard.dev/attempt";
 /// Annotation on a pod: how many pods its replica had before it in this attempt. A pod without it is the first.
 pub const INCARNATION_ANNOTATION: &str = "trainyard.dev/incarnation";
@@ -21,3 +22,5 @@ pub const FINGERPRINT_ANNOTATION: &str = "trainyard.dev/fingerprint";
 pub const IGNORED_FIELDS_ANNOTATION: &str = "trainyard.dev/ignored-fields";
 /// Variable in every container: the attempt it belongs to.
 pub const ATTEMPT_VARIABLE: &str = "TRAINYARD_ATTEMPT";
+/// The name of the init container that brings the agent into a pod, and of the volume that holds it.
+pub const AGENT_CONTAINER: &str = "trainyard-agent";

@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::{HumanDuration, Lenient, Problem};
+use super::{HumanDuration, Lenient, Problem, is_default};
 
 /// How the operator watches a job's training, and what it does about the nodes on which the job keeps failing.
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
@@ -29,6 +29,10 @@ pub struct Supervision {
     /// even if that means waiting, or `Ignore` them.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub bad_nodes: Option<Lenient<BadNodePolicy>>,
+    /// Restarts the job's processes inside their pods, where that is possible, and names the rank that hangs. It needs
+    /// `recovery: {restart: Job}`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub restart_in_place: bool,
 }
 
 /// What a job's new pods do about the nodes that it has found to be bad.

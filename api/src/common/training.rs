@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Period, Seconds, is_default};
+use super::{IndexSet, Period, Seconds, is_default};
 
 /// How the training inside a job's pods is going.
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
@@ -46,6 +46,28 @@ pub struct Training {
     /// The latest root causes that no longer fit in `failures` and may count against their node, the newest last.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub earlier_faults: Vec<NodeFault>,
+    /// Where the ranks of a silent job are, if it has agents.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub stacks: String,
+    /// What the operator must remember of restarts in place.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub in_place: InPlace,
+}
+
+/// What the operator must remember of a job's restarts in place.
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct InPlace {
+    /// The attempt that the job's pods are stamped with, if the current one began in place.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pod_set: Option<u32>,
+    /// Each role's replicas whose pods were kept for the current attempt, and have not started it yet.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub kept_indexes: BTreeMap<String, IndexSet>,
+    /// Whether a pod could not get the agent, so that new pods go without it until all are recreated.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub agent_unavailable: bool,
 }
 
 /// A root cause that may be its node's fault.

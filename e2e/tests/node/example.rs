@@ -35,7 +35,8 @@ impl Trial {
         let mut logs = String::new();
         for pod in pods {
             assert_eq!(self.wait_stopped(pod).at("/status/containerStatuses/0/state/terminated/exitCode"), 0, "{pod}");
-            logs += &self.logs(pod);
+            // Only the last attempt counts, if the pod has restarted in place.
+            logs += self.logs(pod).rsplit("begins in place\n").next().unwrap();
         }
         Results(logs)
     }

@@ -11,6 +11,8 @@ mod fleet;
 mod frameworks;
 mod goodput;
 mod helm;
+mod in_place;
+mod in_place_training;
 mod lost_nodes;
 mod mpi;
 mod recovery;

@@ -23,7 +23,7 @@ impl<'a> Container<'a> {
     }
 
     pub fn run(self) -> Run {
-        Run { uid: self.pod.uid.clone(), restarts: self.pod.restarts }
+        Run { uid: self.pod.uid.clone(), restarts: self.pod.restarts, attempt: self.pod.agent_attempt }
     }
 
     /// Whether its template keeps its log out of the status, as it does for the kubelet.

@@ -1,10 +1,12 @@
 //! The first step of a plan: what the pods and their logs show. It only answers questions, and changes nothing.
 
 pub mod containers;
+pub mod in_place;
 pub mod inquiry;
 pub mod nodes;
 mod pods;
 pub mod silence;
+pub mod stacks;
 pub mod steps;
 
 pub use self::pods::{

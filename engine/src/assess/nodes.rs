@@ -3,7 +3,7 @@
 //! A bad node is only ever the job's own opinion. No node is cordoned or tainted, since one tenant's bug must not drain a
 //! cluster.
 
-use trainyard_api::common::{BadNodePolicy, NodeFault};
+use trainyard_api::common::{BadNodePolicy, Failure, NodeFault};
 
 use crate::blueprint::{Blueprint, Purpose, Resources};
 use crate::failure::{self, ADMISSION_ERROR, OUT_OF_MEMORY};
@@ -25,10 +25,19 @@ pub fn newly_lost<'a>(inputs: &Inputs<'a>, state: &JobState) -> Vec<&'a str> {
 
 /// The job's bad nodes, in alphabetical order.
 pub fn bad_nodes(blueprint: &Blueprint, state: &JobState) -> Vec<String> {
+    bad_after(blueprint, state, state.settled_failures())
+}
+
+/// The same, once the open incident has been closed as it stands.
+pub fn bad_nodes_of_next_attempt(blueprint: &Blueprint, state: &JobState) -> Vec<String> {
+    bad_after(blueprint, state, &state.failures)
+}
+
+fn bad_after(blueprint: &Blueprint, state: &JobState, failures: &[Failure]) -> Vec<String> {
     if blueprint.policy.bad_nodes == BadNodePolicy::Ignore {
         return Vec::new();
     }
-    let latest = state.settled_failures().iter().filter_map(failure::as_node_fault);
+    let latest = failures.iter().filter_map(failure::as_node_fault);
     let mut faults: Vec<NodeFault> = Vec::new();
     for fault in state.nodes.earlier_faults.iter().cloned().chain(latest).filter(|it| counts(blueprint, it)) {
         // A failure that follows its replica to another node was not the first node's fault.

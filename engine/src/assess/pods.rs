@@ -128,7 +128,9 @@ pub fn outdated<'a>(inputs: &'a Inputs<'a>, state: &JobState) -> Vec<Replica<'a>
                 && pod.state() == ReplicaState::Waiting
                 && !started.contains(index)
                 && fingerprint
-                    != *wanted.get_or_insert_with(|| render::pod_fingerprint(inputs.blueprint, role.role, &bad_nodes))
+                    != *wanted.get_or_insert_with(|| {
+                        render::pod_fingerprint(inputs.blueprint, role.role, &bad_nodes, state.agent_is_unavailable)
+                    })
             {
                 outdated.push(Replica { role, index });
             }

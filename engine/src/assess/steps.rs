@@ -17,7 +17,9 @@ pub fn track<'a>(inputs: &'a Inputs<'a>, state: &JobState) -> Option<(&'a StepTr
     let role = inputs.pods.roles.get(id)?;
     let replica = role.pod(index).filter(|replica| replica.is_current(state, role.state(state)))?;
     let container = Container::main(role.role, replica.name, replica.pod);
-    (container.run() == track.run).then_some((track, container))
+    // The plan that begins an attempt in place still sees its pods as they were in the last one.
+    let is_of_this_attempt = track.run.attempt.is_none_or(|attempt| attempt == state.attempt.number);
+    (container.run() == track.run && is_of_this_attempt).then_some((track, container))
 }
 
 /// The track of the job's steps, while only a changed step counts as a sign of life: from the first match in this

@@ -163,8 +163,27 @@ pub struct Policy {
     pub logs: LogPolicy,
     /// What its new pods do about its bad nodes.
     pub bad_nodes: BadNodePolicy,
+    /// Whether its pods get the agent.
+    pub agent: AgentPolicy,
     /// How many replicas it needs in order to train, if not all.
     pub fewest_replicas: Option<u32>,
+}
+
+/// Whether a job's pods get the agent, with which it restarts in place.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub enum AgentPolicy {
+    /// The job does not ask for it.
+    #[default]
+    Unwanted,
+    /// They get it.
+    From {
+        /// The image that brings it.
+        image: String,
+        /// A fingerprint of all in the spec that their wiring can depend on, such as the number of replicas.
+        wiring: u64,
+    },
+    /// The job asks for it, and cannot have it for this reason.
+    Impossible(String),
 }
 
 /// What a job's logs are read for, beside the cause of a failure and its rule for a hang.

@@ -1,5 +1,6 @@
 //! The fourth step of a plan: the writes that bring the cluster in line with a job's state, and what holds any back.
 
+mod agents;
 mod companions;
 mod refusals;
 mod removals;
@@ -7,6 +8,7 @@ mod replicas;
 
 use trainyard_api::common::Training;
 
+use crate::assess::in_place;
 use crate::inputs::Inputs;
 use crate::state::JobState;
 use crate::wait::{self, Wait};
@@ -52,7 +54,11 @@ fn add_writes<'a>(inputs: &'a Inputs<'a>, state: &JobState, work: &mut Work, wai
 
     let wanted = inputs.blueprint.parts.companions(&companions::membership(inputs, state));
     removals::remove_requests(inputs, state, work);
-    removals::remove_pods(inputs, state, work);
+    let restart = in_place::restart(inputs, state);
+    let spared = restart.kept.iter().map(|(_, replica)| replica.name).collect();
+    waits.extend(restart.fallback.map(Wait::NotInPlace));
+    work.commands = agents::commands(inputs, state, &spared);
+    removals::remove_pods(inputs, state, &spared, work);
     removals::remove_objects(inputs, state, &wanted, work);
 
     // What an invalid spec asks for cannot be told, and an obstacle would make creating it pointless.

@@ -1,5 +1,6 @@
 //! What to delete, and which pods to stop.
 
+use std::collections::HashSet;
 use std::time::Duration;
 
 use super::companions;
@@ -22,11 +23,12 @@ pub fn remove_requests(inputs: &Inputs<'_>, state: &JobState, work: &mut Work) {
     }
 }
 
-pub fn remove_pods(inputs: &Inputs<'_>, state: &JobState, work: &mut Work) {
+/// `spared` has the names of the pods that a restart in place keeps.
+pub fn remove_pods(inputs: &Inputs<'_>, state: &JobState, spared: &HashSet<&str>, work: &mut Work) {
     let pods = &inputs.pods;
     let mut remove = |name: &str, pod: &Pod, mode| work.removals.push(Removal::new(POD, name, &pod.uid, mode));
     for role in &pods.roles {
-        for replica in role.pods.iter().filter(|replica| !replica.pod.is_leaving()) {
+        for replica in role.pods.iter().filter(|replica| !replica.pod.is_leaving() && !spared.contains(replica.name)) {
             let mode = match &state.lifecycle {
                 Lifecycle::Active(_) if state.is_draining() => while_draining(inputs, state, replica.pod),
                 Lifecycle::Active(_) => while_active(inputs, state, role, replica),

@@ -34,6 +34,11 @@ impl<'a> Decider<'a> {
         self.transitions.iter().any(Transition::begins_an_incident)
     }
 
+    /// Whether this plan has found the job to be hung.
+    pub fn has_found_a_hang(&self) -> bool {
+        self.transitions.iter().any(Transition::finds_a_hang)
+    }
+
     /// Notes that a decision takes a pod's absence as fact, so that a live read confirms it first.
     pub fn rely_on_absence(&mut self) {
         self.rests_on_absence = true;

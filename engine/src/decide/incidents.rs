@@ -6,10 +6,12 @@
 use trainyard_api::common::Failure;
 
 use super::decider::Decider;
-use crate::assess::{self, Fault, FaultKind, inquiry};
-use crate::blueprint::{Action, Loss, OnResume, Rule, Trigger};
+use crate::assess::{self, Fault, FaultKind, in_place, inquiry};
+use crate::blueprint::{Action, Loss, Rule, Trigger};
 use crate::failure::{self, Order, Precedence};
+use crate::pod_index::{Replica, count};
 use crate::state::{Budget, Transition, Verdict};
+use crate::wait;
 
 impl<'a> Decider<'a> {
     /// Enters a fault as a new incident or as part of the latest one, and tells whether it is a new one.
@@ -45,7 +47,7 @@ impl<'a> Decider<'a> {
 
     /// Takes in late news of a draining attempt, and closes its incident once no pod of it may run.
     pub(super) fn follow_incident(&mut self) {
-        let Some(began) = self.state().failures.last().map(failure::order) else { return self.close_incident() };
+        let Some(began) = self.state().failures.last().map(failure::order) else { return self.close_incident(&[]) };
         self.succeed_if_done_before(began);
         if self.state().is_finished() {
             return;
@@ -56,21 +58,28 @@ impl<'a> Decider<'a> {
             return;
         }
         self.blame_lost_node();
-        if !self.inputs.pods.existing().any(|(_, pod)| pod.may_run()) {
-            self.rely_on_absence();
-            self.close_incident();
+        let (inputs, state) = (self.inputs, self.state());
+        if inputs.pods.existing().any(|(_, pod)| wait::fences_next_attempt(inputs, state, pod)) {
+            return;
         }
+        let kept: Vec<_> = in_place::restart(inputs, state).kept.into_iter().map(|(replica, _)| replica).collect();
+        // Where every replica's agent has answered, there is no name under which another pod could exist.
+        if kept.is_empty() || count(kept.iter()) < inputs.pods.size(None) {
+            self.rely_on_absence();
+        }
+        self.close_incident(&kept);
     }
 
-    /// Charges the open incident by its root cause, and begins the next attempt if the job can afford one.
-    pub(super) fn close_incident(&mut self) {
+    /// Charges the open incident by its root cause, and begins the next attempt if the job can afford one. That runs
+    /// in the pods of the `kept` replicas.
+    pub(super) fn close_incident(&mut self, kept: &[Replica<'a>]) {
         let root = self.state().latest_failure().cloned();
         let budget = root.as_ref().map(Budget::of);
         if self.charge(budget.unwrap_or(Budget::Restarts), root) {
             if budget == Some(Budget::Restarts) {
                 self.delay_retry();
             }
-            self.take(Transition::NextAttempt(OnResume::RunAll));
+            self.begin_next_attempt(kept);
         }
     }
 
@@ -128,7 +137,7 @@ impl<'a> Decider<'a> {
     }
 
     /// Gives the latest incident another root cause.
-    fn blame(&mut self, new: Failure) {
+    pub(super) fn blame(&mut self, new: Failure) {
         if let Some(old) = self.state().failures.last().cloned() {
             self.take(Transition::RootCauseRevised { old, new });
         }

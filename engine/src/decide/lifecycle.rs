@@ -51,14 +51,15 @@ impl<'a> Decider<'a> {
             return;
         }
         let is_fenced = || inputs.pods.existing().any(|(_, pod)| wait::fences_next_attempt(inputs, state, pod));
-        let origin = if self.has_pods_of_this_set() {
+        let origin = if self.has_pods_of_this_set() && !state.began_in_place() {
             Origin::Inherited
         } else if !state.is_draining() && !is_fenced() && wait::for_any_pod(inputs, state).is_empty() {
             Origin::Generation(inputs.blueprint.job.generation)
         } else {
             return;
         };
-        if state.attempt.number > 0 {
+        // An attempt that begins in place has had that confirmed when the last one was closed.
+        if state.attempt.number > 0 && !state.began_in_place() {
             self.rely_on_absence();
         }
         self.launch(inputs.clock.second(), origin);
@@ -111,7 +112,8 @@ impl<'a> Decider<'a> {
         let (pods, quorum, state) = (&self.inputs.pods, self.inputs.blueprint.running, self.state());
         let replacements_have_started = |role: &RolePods<'_>| {
             let known = role.state(state);
-            (0..role.size).all(|index| known.incarnations.get(index) == 0 || known.started.contains(index))
+            let is_new = |index| known.incarnations.get(index) > 0 || known.kept.contains(index);
+            (0..role.size).all(|index| !is_new(index) || known.started.contains(index))
         };
         let may_run = match state.lifecycle {
             Lifecycle::Active(Activity::Pending) => true,
@@ -130,7 +132,7 @@ impl<'a> Decider<'a> {
     /// An open incident is charged first, which may end the job instead.
     pub(super) fn hold(&mut self, hold: Hold) {
         if self.state().is_draining() {
-            self.close_incident();
+            self.close_incident(&[]);
         }
         if !self.state().is_finished() {
             self.take(Transition::Held(hold));
@@ -140,7 +142,8 @@ impl<'a> Decider<'a> {
     /// A job that was held before its first attempt began has no pods to leave behind, so that attempt goes on.
     pub(super) fn resume(&mut self) {
         self.take(Transition::Resumed(self.inputs.clock.second()));
-        if self.state().attempt.stage.launched_at().is_some() || self.has_pods_of_this_set() {
+        let state = self.state();
+        if state.attempt.stage.launched_at().is_some() || state.began_in_place() || self.has_pods_of_this_set() {
             self.take(Transition::NextAttempt(self.inputs.blueprint.policy.on_resume));
         }
     }

@@ -2,6 +2,7 @@
 
 mod actions;
 mod decider;
+mod in_place;
 mod incidents;
 mod lifecycle;
 mod roles;
@@ -37,6 +38,7 @@ pub fn decide<'a>(inputs: &'a Inputs<'a>, state: JobState) -> Decisions<'a> {
         decider.advance();
     }
     decider.consult_logs();
+    decider.consult_stacks();
     let (state, transitions, rests_on_absence) = decider.finish();
     Decisions { state, transitions, rests_on_absence }
 }
@@ -56,6 +58,7 @@ impl Decider<'_> {
     /// What has happened is judged before the spec's `suspend` is followed, so a job that has finished is not run again.
     fn advance(&mut self) {
         self.fit_roles();
+        self.do_without_an_unavailable_agent();
         self.adopt_pods_created_ahead();
         for node in nodes::newly_lost(self.inputs, self.state()) {
             self.take(Transition::NodeLost(node));

@@ -27,6 +27,7 @@ impl<'a> Decider<'a> {
     /// Judges all that is new in an attempt that is under way.
     pub(super) fn apply_rules(&mut self) {
         let (inputs, attempt) = (self.inputs, self.state().attempt.number);
+        self.replace_stranded_pods();
         for replica in assess::starts(inputs, self.state()) {
             self.take(Transition::ReplicaStarted(replica.id()));
         }
@@ -243,7 +244,7 @@ impl<'a> Decider<'a> {
         is_settled && pods.have_all_ended(state) && pods.size(None) > 0 && pods.is_whole(None)
     }
 
-    /// The current pods that a rule watches, of replicas that have not ended.
+    /// The current pods that a rule watches, of replicas that have not ended. A kept pod only waits for its agent's order.
     fn unfinished(&self, rule: &Rule) -> impl Iterator<Item = (&'a RolePods<'a>, ReplicaPod<'a>)> + use<'a, '_> {
         let state = self.state();
         self.inputs.pods.scope(rule.role).iter().flat_map(move |role| {
@@ -251,7 +252,7 @@ impl<'a> Decider<'a> {
             // After a change of leader, the state can know that a pod has started before the cache does.
             let is_up_to_date = move |it: &ReplicaPod<'_>| it.pod.started || !known.started.contains(it.index);
             role.current(state)
-                .filter(move |it| !known.has_ended(it.index) && is_up_to_date(it))
+                .filter(move |it| !known.has_ended(it.index) && !known.kept.contains(it.index) && is_up_to_date(it))
                 .map(move |it| (role, it))
         })
     }

@@ -5,6 +5,7 @@ mod behaviour;
 mod container_restarts;
 mod dask;
 pub mod gang;
+mod in_place;
 pub mod kubeflow;
 mod registry;
 pub mod run_policy;

@@ -37,6 +37,8 @@ pub struct Settings {
     pub silence_warning: Option<Duration>,
     /// Supervision for jobs that set none.
     pub default_supervision: Option<Supervision>,
+    /// The image that brings the agent to the pods of jobs that restart in place.
+    pub agent_image: Option<String>,
 }
 
 impl Default for Settings {
@@ -54,6 +56,7 @@ impl Default for Settings {
             read_logs: true,
             silence_warning: Some(Duration::from_mins(15)),
             default_supervision: None,
+            agent_image: None,
         }
     }
 }

@@ -6,12 +6,12 @@ use serde::Deserialize;
 use trainyard_api::common::{Problem, Supervision, Training, keys};
 
 use super::behaviour::Input;
-use super::yaml;
+use super::{in_place, yaml};
 use crate::blueprint::{Action, Blueprint, Charge, LogPolicy, Rule, Scope, Trigger};
 use crate::logs::Pattern;
 
 const FIELD: &str = "spec.runPolicy.supervision";
-const KEYS: [&str; 3] = ["hangTimeout", "progressPattern", "badNodes"];
+const KEYS: [&str; 4] = ["hangTimeout", "progressPattern", "badNodes", "restartInPlace"];
 
 /// Adds the supervision from the job's spec, else from its annotation, else from the operator's default.
 pub(super) fn add_supervision(blueprint: &mut Blueprint, input: &Input<'_>) {
@@ -25,6 +25,15 @@ pub(super) fn add_supervision(blueprint: &mut Blueprint, input: &Input<'_>) {
     blueprint.problems.extend(problems);
 
     blueprint.policy.bad_nodes = supervision.and_then(|it| it.bad_nodes.as_ref()?.valid().copied()).unwrap_or_default();
+
+    if supervision.is_some_and(|it| it.restart_in_place) {
+        if in_place::restarts_together(blueprint) {
+            blueprint.policy.agent = in_place::agent_policy(blueprint, input);
+        } else if own.is_some() {
+            let fix = "set runPolicy.recovery to {restart: Job}, or leave this out";
+            blueprint.problems.push(Problem::setting(format!("{FIELD}.restartInPlace"), fix));
+        }
+    }
 
     let timeout = supervision.and_then(Supervision::valid_hang_timeout);
     let default_hang_timeout = if own.is_none() { timeout } else { None };
@@ -49,8 +58,12 @@ pub(super) fn add_supervision(blueprint: &mut Blueprint, input: &Input<'_>) {
 /// No schema has checked this text, so anything unknown or out of range is an error, in one line that names the fix.
 pub fn parse_supervision(text: &str) -> Result<Supervision, String> {
     let settings = yaml::parse_settings(text, "supervision", &KEYS, "{hangTimeout: 10m}")?;
-    let supervision = Supervision::deserialize(settings)
-        .map_err(|_| "supervision.progressPattern: write it as a string, in single quotes".to_owned())?;
+    let supervision: Supervision = serde_path_to_error::deserialize(settings).map_err(|error| {
+        let field = error.path().to_string();
+        let fix =
+            if field == "restartInPlace" { "use true or false" } else { "write it as a string, in single quotes" };
+        format!("supervision.{field}: {fix}")
+    })?;
     check(&supervision, "supervision").1.first().map_or(Ok(supervision), |problem| Err(problem.to_string()))
 }
 
@@ -105,6 +118,7 @@ mod tests {
                 "badNodes: avoid".to_owned(),
                 "supervision.badNodes: \"avoid\" is not valid: use Avoid, Exclude or Ignore",
             ),
+            ("restartInPlace: always".to_owned(), "supervision.restartInPlace: use true or false"),
             ("progressPattern: [a]".to_owned(), "supervision.progressPattern: write it as a string"),
             (r"progressPattern: 'step \d+'".to_owned(), "supervision.progressPattern: add a group named step"),
             (r"progressPattern: '(?<step>\d+'".to_owned(), "supervision.progressPattern: unclosed group"),

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use k8s_openapi::jiff::Timestamp;
+use trainyard_agent::protocol::marked_attempt;
 
 use super::error::{self, Error};
 use super::lines::{self, Line};
@@ -40,6 +41,8 @@ pub struct LogRead {
 pub struct Run {
     pub uid: String,
     pub restarts: u32,
+    /// Under an agent, one log holds several attempts, and only this one's part of it counts.
+    pub attempt: Option<u32>,
 }
 
 #[derive(Clone, Debug)]
@@ -184,10 +187,18 @@ impl LogRead {
         Answer(match &self.question {
             Question::LastLine | Question::Recent(_) => Content::Line(lines.first().map(|(time, _)| *time)),
             Question::RecentSteps { pattern, .. } | Question::Steps { pattern, .. } => {
-                Content::Steps(steps(pattern, &lines, is_cut, log.ends_with('\n')))
+                Content::Steps(steps(pattern, self.own_part(&lines), is_cut, log.ends_with('\n')))
             }
-            Question::Tail { witness, .. } => Content::Tail(ending(witness, &lines, is_cut)),
+            Question::Tail { witness, .. } => Content::Tail(ending(witness, self.own_part(&lines), is_cut)),
         })
+    }
+
+    /// The lines from the mark of the run's attempt up to that of the next.
+    fn own_part<'l, 't>(&self, lines: &'l [(Timestamp, &'t str)]) -> &'l [(Timestamp, &'t str)] {
+        let Some(attempt) = self.run.attempt else { return lines };
+        let end = lines.iter().position(|(_, line)| marked_attempt(line) > Some(attempt)).unwrap_or(lines.len());
+        let start = lines.iter().take(end).rposition(|(_, line)| marked_attempt(line) == Some(attempt));
+        lines.get(start.unwrap_or(0)..end).unwrap_or_default()
     }
 }
 

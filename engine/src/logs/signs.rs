@@ -69,3 +69,8 @@ pub fn fatal_signal(number: i32) -> Option<&'static str> {
         _ => return None,
     })
 }
+
+/// Whether a Python file is part of a library, and so not the user's own code.
+pub fn is_library(path: &str) -> bool {
+    ["-packages/", "/lib/python", "<frozen "].iter().any(|part| path.contains(part))
+}

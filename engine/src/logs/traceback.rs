@@ -4,7 +4,7 @@ use k8s_openapi::jiff::Timestamp;
 
 use super::error::{Error, Source};
 use super::lines::shortened;
-use super::signs::is_consequence;
+use super::signs::{is_consequence, is_library};
 
 const HEADER: &str = "Traceback (most recent call last):";
 const CHAIN_LINKS: [&str; 2] = ["During handling of the above exception", "The above exception was the direct cause"];
@@ -208,7 +208,7 @@ impl Frame {
     }
 
     fn is_in_a_library(&self) -> bool {
-        ["-packages/", "/lib/python", "<frozen "].iter().any(|part| self.path.contains(part))
+        is_library(&self.path)
     }
 
     fn place(&self) -> String {

@@ -15,6 +15,7 @@ pub use self::objects::{EventNote, Object, Owned, Request, node_is_reachable};
 pub(crate) use self::pod::ReplicaState;
 pub use self::pod::{Deletion, Disruption, End, Exit, Pod, PodPhase, PodSet, Stamps, Trouble};
 pub use self::refusal::{Refusal, RefusalCause, Refusals, Target, Write};
+use crate::agents::Agents;
 use crate::logs::Logs;
 
 /// One job's part of the cluster.
@@ -35,6 +36,8 @@ pub struct Observed<'a> {
     pub announced: &'a BTreeSet<String>,
     /// What has been read of its pods' logs.
     pub logs: &'a Logs,
+    /// What its pods' agents have said.
+    pub agents: &'a Agents,
     /// Random bytes, for keys.
     pub entropy: [u8; 32],
 }

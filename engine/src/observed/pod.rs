@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use k8s_openapi::jiff::Timestamp;
+use trainyard_api::common::{JobStatus, Training};
 
 use crate::clock::between;
 use crate::logs;
@@ -69,6 +70,10 @@ pub struct Pod {
     pub out_of_sight: bool,
     /// Whether it has lost the annotations that hold its stamps, which are then remembered from before.
     pub unstamped: bool,
+    /// Whether its main container runs under the agent.
+    pub has_agent: bool,
+    /// For a current pod with an agent, the job's attempt. Its log has a part for each attempt.
+    pub agent_attempt: Option<u32>,
     /// Whether it no longer exists. Its last state is kept until the status has it.
     pub gone: bool,
 }
@@ -84,9 +89,16 @@ pub struct Stamps {
     pub fingerprint: Option<u64>,
 }
 
-/// The pods that were created for one attempt, by that attempt's number.
+/// The pods that were created for one attempt, by that attempt's number. Attempts that begin in place keep the set.
 #[derive(Clone, Copy, Debug, Default, Eq, Ord, PartialEq, PartialOrd)]
 pub struct PodSet(pub u32);
+
+impl PodSet {
+    /// The set that runs a job's current attempt.
+    pub fn current(status: &JobStatus, training: &Training) -> Self {
+        Self(training.in_place.pod_set.unwrap_or(status.attempt))
+    }
+}
 
 /// A pod's phase.
 #[derive(Clone, Copy, Debug, Default, Eq, PartialEq, serde::Deserialize)]
@@ -181,6 +193,8 @@ impl Trouble {
     pub const CREATING: &str = "ContainerCreating";
     /// The reason of a pod whose work has crashed, and waits for the kubelet to start it again.
     pub const CRASH_LOOP: &str = "CrashLoopBackOff";
+    /// The reason of a pod whose init container cannot bring it the agent.
+    pub(crate) const AGENT_UNAVAILABLE: &str = "AgentUnavailable";
     /// The reason of a pod that runs on after one of its containers has failed for good.
     pub(crate) const CONTAINER_FAILED: &str = "ContainerFailed";
     /// The reason of a pod whose native sidecar has been restarted.
@@ -265,6 +279,7 @@ impl Pod {
             self.restore_stamps(earlier.stamps);
         }
         self.started |= earlier.started;
+        self.has_agent |= earlier.has_agent;
         self.dismissed |= earlier.dismissed;
         self.stopped |= earlier.stopped;
         self.disturbed_while_running |= earlier.disturbed_while_running;

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use trainyard_api::common::keys::AGENT_CONTAINER;
 
 use super::api_pod::{ApiPod, Condition, Container, ContainerState, Spec, StateDetail, Status};
 use super::metadata::OwnAnnotations;
@@ -76,6 +77,8 @@ impl From<&ApiPod<'_>> for Pod {
             dismissed: false,
             out_of_sight: false,
             unstamped: false,
+            has_agent: view.own.is_some_and(|names| names.split(',').any(|name| name == AGENT_CONTAINER)),
+            agent_attempt: None,
             gone: false,
         }
     }
@@ -241,9 +244,13 @@ impl<'a> PodView<'a> {
         let mut waits = self.all_containers().filter_map(|(container, _)| {
             let wait = container.state.waiting.as_ref()?;
             let sidecar_crashed = self.is_sidecar(container) && wait.reason == Trouble::CRASH_LOOP;
-            (!sidecar_crashed).then_some(wait)
+            (!sidecar_crashed).then_some((container, wait))
         });
-        let stuck = waits.find(|wait| !matches!(wait.reason.as_str(), "" | Trouble::CREATING | "PodInitializing"));
+        let stuck = waits.find(|(_, it)| !matches!(it.reason.as_str(), "" | Trouble::CREATING | "PodInitializing"));
+        if let Some((_, wait)) = stuck.filter(|(container, _)| container.name == AGENT_CONTAINER) {
+            return Some(Trouble::new(Trouble::AGENT_UNAVAILABLE, &format!("{}: {}", wait.reason, wait.message)));
+        }
+        let stuck = stuck.map(|(_, wait)| wait);
         let between_tries = self.own_containers().any(|(it, _)| {
             it.restart_count > 0 && it.state.terminated.as_ref().is_some_and(|exit| exit.exit_code != 0)
         });

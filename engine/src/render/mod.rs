@@ -1,6 +1,7 @@
 //! The objects that a job wants, as the API server is sent them.
 
 mod affinity;
+mod agent;
 mod edit;
 mod objects;
 pub mod ownership;

@@ -3,20 +3,23 @@
 use std::hash::Hasher;
 
 use serde_json::{Value, json};
-use trainyard_api::common::{BadNodePolicy, JobStatus, keys};
+use trainyard_api::common::{BadNodePolicy, JobStatus, Training, keys};
 
-use super::affinity;
 use super::edit::{Fields, append, fields, put_all, put_default};
-use crate::blueprint::{Addition, Blueprint, Companion, Containers, Role, RoleId, UpdatePolicy, Wiring};
+use super::{affinity, agent};
+use crate::blueprint::{Addition, AgentPolicy, Blueprint, Companion, Containers, Role, RoleId, UpdatePolicy, Wiring};
 use crate::observed::{PodSet, Stamps};
 use crate::resource::{POD, Resource, SERVICE};
 
 /// The pod of one replica, for the attempt and incarnation in `status`.
-pub fn pod(blueprint: &Blueprint, status: &JobStatus, bad_nodes: &[String], id: RoleId, index: u32) -> Option<Value> {
+pub fn pod(blueprint: &Blueprint, status: &JobStatus, training: &Training, id: RoleId, index: u32) -> Option<Value> {
     let role = blueprint.roles.get(id)?;
     let mut wiring = blueprint.parts.wiring(id, index, status);
+    if let Some((image, _)) = agent(blueprint, training.in_place.agent_unavailable) {
+        agent::wire(&role.template, image, &mut wiring);
+    }
     wiring.env(&Containers::All, keys::ATTEMPT_VARIABLE, status.attempt);
-    wiring.annotations.extend(stamp_annotations(stamps(blueprint, status, bad_nodes, role, index)));
+    wiring.annotations.extend(stamp_annotations(stamps(blueprint, status, training, role, index)));
     wiring.annotations.insert(keys::CONTAINERS_ANNOTATION.to_owned(), own_containers(role, &wiring));
 
     let mut pod = role.template.0.clone();
@@ -25,7 +28,7 @@ pub fn pod(blueprint: &Blueprint, status: &JobStatus, bad_nodes: &[String], id: 
         metadata.retain(|key, _| matches!(key.as_str(), "labels" | "annotations" | "finalizers"));
     });
     wire(&mut pod, wiring);
-    fields(&mut pod, "spec", |spec| affinity::keep_off(spec, bad_nodes, blueprint.policy.bad_nodes));
+    fields(&mut pod, "spec", |spec| affinity::keep_off(spec, &training.bad_nodes, blueprint.policy.bad_nodes));
     if let Some(policy) = role.pod_restart_policy {
         fields(&mut pod, "spec", |spec| drop(spec.insert("restartPolicy".to_owned(), policy.into())));
     }
@@ -33,11 +36,11 @@ pub fn pod(blueprint: &Blueprint, status: &JobStatus, bad_nodes: &[String], id: 
 }
 
 /// The stamps that a replica's next pod gets, once `status` is stored.
-pub fn stamps(blueprint: &Blueprint, status: &JobStatus, bad_nodes: &[String], role: &Role, index: u32) -> Stamps {
+pub fn stamps(blueprint: &Blueprint, status: &JobStatus, training: &Training, role: &Role, index: u32) -> Stamps {
     Stamps {
-        pod_set: PodSet(status.attempt),
+        pod_set: PodSet::current(status, training),
         incarnation: status.replica_statuses.get(&role.name).map_or(0, |replicas| replicas.incarnations.get(index)),
-        fingerprint: Some(pod_fingerprint(blueprint, role, bad_nodes)),
+        fingerprint: Some(pod_fingerprint(blueprint, role, &training.bad_nodes, training.in_place.agent_unavailable)),
     }
 }
 
@@ -81,14 +84,25 @@ pub fn companion_patch(companion: &Companion, uid: &str) -> Value {
     steps.into()
 }
 
-/// What a pod's fingerprint annotation holds. It covers the nodes that the pod excludes, so that a pod which waits for one
-/// of them is replaced once the job no longer excludes it.
-pub(crate) fn pod_fingerprint(blueprint: &Blueprint, role: &Role, bad_nodes: &[String]) -> u64 {
+/// What a pod's fingerprint annotation holds. It covers the nodes that the pod excludes and whether it has the agent, so
+/// that a pod which waits for either is replaced once the job does without.
+pub(crate) fn pod_fingerprint(
+    blueprint: &Blueprint,
+    role: &Role,
+    bad_nodes: &[String],
+    agent_is_unavailable: bool,
+) -> u64 {
     let of_template = *role.fingerprint.get_or_init(|| fingerprint(&role.template));
-    if blueprint.policy.bad_nodes == BadNodePolicy::Exclude && !bad_nodes.is_empty() {
-        fingerprint(&(of_template, bad_nodes))
-    } else {
-        of_template
+    let excluded = if blueprint.policy.bad_nodes == BadNodePolicy::Exclude { bad_nodes } else { &[] };
+    let wiring = agent(blueprint, agent_is_unavailable).map(|(_, wiring)| wiring);
+    if excluded.is_empty() && wiring.is_none() { of_template } else { fingerprint(&(of_template, excluded, wiring)) }
+}
+
+/// The agent's image and the fingerprint of the wiring, if the job's new pods get the agent.
+fn agent(blueprint: &Blueprint, is_unavailable: bool) -> Option<(&str, u64)> {
+    match &blueprint.policy.agent {
+        AgentPolicy::From { image, wiring } if !is_unavailable => Some((image, *wiring)),
+        _ => None,
     }
 }
 

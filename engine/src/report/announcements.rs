@@ -10,17 +10,25 @@ use crate::clock::between;
 use crate::event::{Event, Milestone};
 use crate::failure::describe_in_public;
 use crate::state::{Budget, JobState, Transition, Verdict};
+use crate::text::capped;
 use crate::wait::Wait;
 
-/// The warnings about a spec when it is first seen, and the acknowledgements of requests.
+const NOT_IN_PLACE: &str = "NotInPlace";
+
+/// The warnings about a spec when it is first seen, the acknowledgements of requests, and why pods are not kept.
 pub fn of_spec_and_requests(blueprint: &Blueprint, stored: &JobStatus, transitions: &[Transition<'_>]) -> Vec<Event> {
     let mut events = Vec::new();
     if stored.conditions.is_empty() {
         events.extend(blueprint.warnings.iter().map(|(reason, message)| Event::warning(*reason, message)));
     }
     for transition in transitions {
-        if let Transition::RequestHandled(request) = transition {
-            events.extend(request.acknowledgement.iter().cloned());
+        match transition {
+            Transition::RequestHandled(request) => events.extend(request.acknowledgement.iter().cloned()),
+            Transition::FellBack(sentence) => events.push(Event::warning(NOT_IN_PLACE, sentence)),
+            Transition::AgentUnavailable(why) => {
+                events.push(Event::warning(NOT_IN_PLACE, format!("new pods go without the agent: {}", capped(why))));
+            }
+            _ => {}
         }
     }
     events
@@ -53,6 +61,7 @@ fn warning(subject: Subject<'_>, wait: &Wait<'_>) -> Option<(String, String)> {
         Wait::InvalidEdit(_) => format!("{}FailedValidation", subject.kind),
         Wait::Silent { .. } => "Silent".to_owned(),
         Wait::Unsupervised(_) => "Unsupervised".to_owned(),
+        Wait::NotInPlace(_) => NOT_IN_PLACE.to_owned(),
         Wait::Obstacle(_) => "CannotStart".to_owned(),
         Wait::Queued(group) | Wait::Unplaced(group) if !group.message.is_empty() => "PodGroupPending".to_owned(),
         // A refusal gets its event from the pass that meets it, and the rest are part of any job's life.
@@ -64,6 +73,7 @@ fn warning(subject: Subject<'_>, wait: &Wait<'_>) -> Option<(String, String)> {
         | Wait::RetryDelay { .. }
         | Wait::Unbounded(_)
         | Wait::Excluded(_)
+        | Wait::Stacks(_)
         | Wait::Dependency { .. }
         | Wait::Timer { .. }
         | Wait::NoReplicas => return None,

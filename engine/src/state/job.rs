@@ -38,6 +38,8 @@ pub struct JobState {
     pub start_time: Option<Timestamp>,
     pub origin: Origin,
     pub nodes: NodeHistory,
+    /// Whether a pod could not get the agent, so that new pods go without it.
+    pub agent_is_unavailable: bool,
 }
 
 /// What a job has seen of its nodes, beside the root causes in its `failures`.
@@ -140,6 +142,8 @@ pub struct RoleState {
     pub incarnations: IndexCounts,
     /// How many of the kubelet's restarts in each replica's current pod are accounted for.
     pub container_restarts: IndexCounts,
+    /// The replicas whose pods were kept by a restart in place, and are not known to have started this attempt.
+    pub kept: IndexSet,
 }
 
 /// The two limits that a restart can be charged to.
@@ -197,7 +201,12 @@ impl JobState {
 
     /// The attempt that a pod last ran in. A pod that a resume has spared is from an earlier one.
     pub fn attempt_of(&self, pod: &Pod) -> u32 {
-        self.attempt.number.saturating_sub(self.pod_set.0.saturating_sub(pod.stamps.pod_set.0))
+        if pod.stamps.pod_set >= self.pod_set { self.attempt.number } else { pod.stamps.pod_set.0 }
+    }
+
+    /// Whether the attempt runs in pods of an earlier one.
+    pub fn began_in_place(&self) -> bool {
+        self.pod_set.0 != self.attempt.number
     }
 }
 

@@ -2,7 +2,7 @@
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use k8s_openapi::jiff::Timestamp;
-use trainyard_api::common::{ConditionType, JobStatus, Ledger, Phase, ReplicaStatus, Training};
+use trainyard_api::common::{ConditionType, IndexSet, JobStatus, Ledger, Phase, ReplicaStatus, Training};
 
 use super::job::{
     Activity, Attempt, Hold, JobState, Lifecycle, NodeHistory, Origin, Outcome, RoleState, Stage, Verdict,
@@ -30,7 +30,7 @@ pub fn phase_of(status: &JobStatus) -> Phase {
 impl JobState {
     /// `now` stands in for the end of a job that another operator finished without saying when.
     pub fn from_status(status: &JobStatus, training: &Training, now: Timestamp) -> Self {
-        let ledger = &status.ledger;
+        let (ledger, kept) = (&status.ledger, &training.in_place.kept_indexes);
         let since = ledger.attempt_start_time.as_ref().map(|time| time.0);
         let stage = if ledger.incident_open {
             Stage::Draining { since, had_started: ledger.attempt_started }
@@ -46,9 +46,12 @@ impl JobState {
         Self {
             lifecycle: lifecycle(status, now),
             attempt: Attempt { number: status.attempt, stage },
-            // Each attempt has a set of pods of its own, so one stored number serves both.
-            pod_set: PodSet(status.attempt),
-            roles: status.replica_statuses.iter().map(|(name, role)| (name.clone(), role_state(role))).collect(),
+            pod_set: PodSet::current(status, training),
+            roles: status
+                .replica_statuses
+                .iter()
+                .map(|(name, role)| (name.clone(), role_state(role, kept.get(name))))
+                .collect(),
             restarts: status.restarts,
             disruptions: status.disruptions,
             failures: status.failures.clone(),
@@ -58,6 +61,7 @@ impl JobState {
             start_time: status.start_time.as_ref().map(|time| time.0),
             origin,
             nodes: NodeHistory { lost: training.lost_nodes.clone(), earlier_faults: training.earlier_faults.clone() },
+            agent_is_unavailable: training.in_place.agent_unavailable,
         }
     }
 
@@ -67,7 +71,6 @@ impl JobState {
         let Self {
             lifecycle,
             attempt,
-            pod_set: _,
             roles,
             restarts,
             disruptions,
@@ -77,8 +80,10 @@ impl JobState {
             handled_requests,
             start_time,
             origin,
-            // This part is stored in `status.training`.
+            // These parts are stored in `status.training`.
+            pod_set: _,
             nodes: _,
+            agent_is_unavailable: _,
         } = self;
         (status.attempt, status.restarts, status.disruptions) = (attempt.number, *restarts, *disruptions);
         status.failures.clone_from(failures);
@@ -109,12 +114,15 @@ impl JobState {
             write_role(role, status.replica_statuses.entry(name.clone()).or_default());
         }
     }
-}
 
-impl NodeHistory {
-    pub fn write_to(&self, training: &mut Training) {
-        let Self { lost, earlier_faults } = self.clone();
+    /// Writes the rest of the state.
+    pub fn write_to_training(&self, training: &mut Training) {
+        let NodeHistory { lost, earlier_faults } = self.nodes.clone();
         (training.lost_nodes, training.earlier_faults) = (lost, earlier_faults);
+        let with_kept_pods = self.roles.iter().filter(|(_, role)| !role.kept.is_empty());
+        training.in_place.kept_indexes = with_kept_pods.map(|(name, role)| (name.clone(), role.kept.clone())).collect();
+        training.in_place.pod_set = self.began_in_place().then_some(self.pod_set.0);
+        training.in_place.agent_unavailable = self.agent_is_unavailable;
     }
 }
 
@@ -136,18 +144,19 @@ fn lifecycle(status: &JobStatus, now: Timestamp) -> Lifecycle {
     }
 }
 
-fn role_state(role: &ReplicaStatus) -> RoleState {
+fn role_state(role: &ReplicaStatus, kept: Option<&IndexSet>) -> RoleState {
     RoleState {
         started: role.started_indexes.clone(),
         succeeded: role.completed_indexes.clone(),
         failed: role.failed_indexes.clone(),
         incarnations: role.incarnations.clone(),
         container_restarts: role.container_restarts.clone(),
+        kept: kept.cloned().unwrap_or_default(),
     }
 }
 
 fn write_role(role: &RoleState, status: &mut ReplicaStatus) {
-    let RoleState { started, succeeded, failed, incarnations, container_restarts } = role.clone();
+    let RoleState { started, succeeded, failed, incarnations, container_restarts, kept: _ } = role.clone();
     (status.started_indexes, status.completed_indexes, status.failed_indexes) = (started, succeeded, failed);
     (status.incarnations, status.container_restarts) = (incarnations, container_restarts);
 }

@@ -53,6 +53,12 @@ pub enum Transition<'a> {
     Draining,
     /// The next attempt begins, with a new set of pods.
     NextAttempt(OnResume),
+    /// The next attempt begins in the pods of these replicas. Any other replica's pod has been retired.
+    NextAttemptInPlace(Vec<ReplicaId<'a>>),
+    /// A kept pod is retired after all, as this sentence says.
+    FellBack(String),
+    /// A pod could not get the agent, for this reason.
+    AgentUnavailable(String),
     /// The job must have no running pods.
     Held(Hold),
     /// Nothing holds the job any more. Its deadline and its retry delays start afresh.
@@ -117,6 +123,10 @@ impl Transition<'_> {
         !matches!(self, Self::ReplicaStarted(_) | Self::AllStarted)
     }
 
+    pub fn finds_a_hang(&self) -> bool {
+        matches!(self, Self::HangFound(_))
+    }
+
     pub fn begins_an_incident(&self) -> bool {
         matches!(self, Self::IncidentBegan(_))
     }
@@ -137,6 +147,8 @@ impl JobState {
                     Stage::Draining { since: stage.launched_at(), had_started: stage.all_pods_have_started() };
             }
             Transition::NextAttempt(on_resume) => self.begin_next_attempt(*on_resume),
+            Transition::NextAttemptInPlace(kept) => self.begin_next_attempt_in_place(kept),
+            Transition::AgentUnavailable(_) => self.agent_is_unavailable = true,
             Transition::Held(hold) => {
                 self.lifecycle = Lifecycle::Held(hold.clone());
                 self.timers.clear();
@@ -159,9 +171,7 @@ impl JobState {
                 self.edit_role(replica.role, |role| role.incarnations.set(replica.index, *incarnation));
             }
 
-            Transition::ReplicaStarted(replica) => {
-                self.edit_role(replica.role, |role| role.started.insert(replica.index));
-            }
+            Transition::ReplicaStarted(replica) => self.edit_role(replica.role, |role| role.start(replica.index)),
             Transition::ReplicaSucceeded(replica) => self.edit_role(replica.role, |role| role.succeed(replica.index)),
             Transition::ReplicaFailed(replica) => {
                 self.edit_role(replica.role, |role| role.failed.insert(replica.index));
@@ -177,7 +187,7 @@ impl JobState {
                     push_bounded(&mut self.nodes.earlier_faults, fault, REMEMBERED_FAULTS);
                 }
             }
-            Transition::HangFound(_) => {}
+            Transition::HangFound(_) | Transition::FellBack(_) => {}
             Transition::NodeLost(node) => drop(push_bounded(&mut self.nodes.lost, (*node).to_owned(), MOST_BAD_NODES)),
             Transition::RootCauseRevised { new, .. } => {
                 self.failures.pop();
@@ -212,7 +222,9 @@ impl JobState {
 
     fn begin_next_attempt(&mut self, on_resume: OnResume) {
         self.attempt = Attempt { number: self.attempt.number.saturating_add(1), stage: Stage::Waiting };
-        self.pod_set = PodSet(self.pod_set.0.saturating_add(1));
+        self.pod_set = PodSet(self.attempt.number);
+        // What kept the agent from the last set of pods may have passed.
+        self.agent_is_unavailable = false;
         self.timers.clear();
         for role in self.roles.values_mut() {
             let RoleState { succeeded, failed, .. } = std::mem::take(role);
@@ -220,6 +232,17 @@ impl JobState {
                 let started: IndexSet = succeeded.iter().chain(failed.iter()).collect();
                 *role = RoleState { started, succeeded, failed, ..RoleState::default() };
             }
+        }
+    }
+
+    fn begin_next_attempt_in_place(&mut self, kept: &[ReplicaId<'_>]) {
+        self.attempt = Attempt { number: self.attempt.number.saturating_add(1), stage: Stage::Waiting };
+        self.timers.clear();
+        for role in self.roles.values_mut() {
+            *role = RoleState { incarnations: std::mem::take(&mut role.incarnations), ..RoleState::default() };
+        }
+        for replica in kept {
+            self.edit_role(replica.role, |role| role.kept.insert(replica.index));
         }
     }
 
@@ -231,8 +254,13 @@ impl JobState {
 }
 
 impl RoleState {
-    fn succeed(&mut self, index: u32) {
+    fn start(&mut self, index: u32) {
         self.started.insert(index);
+        self.kept.remove(index);
+    }
+
+    fn succeed(&mut self, index: u32) {
+        self.start(index);
         self.succeeded.insert(index);
         self.failed.remove(index);
     }
@@ -241,13 +269,13 @@ impl RoleState {
     fn retire(&mut self, index: u32) {
         self.incarnations.set(index, self.incarnations.get(index).saturating_add(1));
         self.container_restarts.set(index, 0);
-        for set in [&mut self.started, &mut self.succeeded, &mut self.failed] {
+        for set in [&mut self.started, &mut self.succeeded, &mut self.failed, &mut self.kept] {
             set.remove(index);
         }
     }
 
     fn truncate(&mut self, size: u32) {
-        for set in [&mut self.started, &mut self.succeeded, &mut self.failed] {
+        for set in [&mut self.started, &mut self.succeeded, &mut self.failed, &mut self.kept] {
             set.truncate(size);
         }
     }

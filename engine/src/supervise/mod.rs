@@ -14,7 +14,8 @@ use trainyard_api::common::Training;
 
 pub use self::evidence::{Evidence, KeptLog};
 pub use self::usage::Usage;
-use crate::assess::{inquiry, nodes, silence};
+use crate::agents;
+use crate::assess::{inquiry, nodes, silence, stacks};
 use crate::inputs::Inputs;
 use crate::logs::LogRead;
 use crate::state::{JobState, Origin, Transition};
@@ -27,7 +28,9 @@ const MOST_READS: usize = 256;
 pub struct LogWork {
     /// The reads that are due, including those that are already under way.
     pub reads: Vec<LogRead>,
-    /// Whether the plan should wait a moment for these reads. It tells of a new failure or of the job's end, and may
+    /// The UIDs of the pods whose agents are to be asked for their stacks.
+    pub stacks: Vec<String>,
+    /// Whether the plan should wait a moment for these answers. It tells of a new failure or of the job's end, and may
     /// delete the pods whose logs would explain that.
     pub is_awaited: bool,
     /// Whether the tails that have been read are still needed.
@@ -45,7 +48,7 @@ pub struct Supervised {
 
 pub fn supervise(inputs: &Inputs<'_>, state: &JobState, transitions: &[Transition<'_>]) -> Supervised {
     let mut training = inputs.training.clone();
-    state.nodes.write_to(&mut training);
+    state.write_to_training(&mut training);
     training.bad_nodes = nodes::bad_nodes(inputs.blueprint, state);
     training.crash_looping = health::crash_looping(inputs, state);
     training.slow_stop = health::slow_stop(inputs, state, transitions).or(training.slow_stop);
@@ -54,8 +57,9 @@ pub fn supervise(inputs: &Inputs<'_>, state: &JobState, transitions: &[Transitio
         training.default_hang_timeout_seconds =
             inputs.blueprint.policy.logs.default_hang_timeout.map(|it| it.as_secs());
     }
-    let logs;
+    let mut logs;
     (logs, training.silent_since) = follow_logs(inputs, state, transitions);
+    training.stacks = follow_stacks(inputs, state, transitions, training.silent_since.as_ref(), &mut logs);
     let periods = time::account(inputs, state, transitions, &mut training);
     Supervised { training, logs, usage: usage::of(inputs, state, periods) }
 }
@@ -84,6 +88,27 @@ fn follow_logs(inputs: &Inputs<'_>, state: &JobState, transitions: &[Transition<
     }
     work.reads.truncate(MOST_READS);
     (work, silent_since)
+}
+
+/// Adds the agents to ask for their stacks, which is once for each silence, and gives the job's next `stacks`.
+fn follow_stacks<'a>(
+    inputs: &'a Inputs<'a>,
+    state: &JobState,
+    transitions: &[Transition<'_>],
+    silent_since: Option<&Time>,
+    work: &mut LogWork,
+) -> String {
+    if transitions.iter().any(Transition::finds_a_hang) {
+        let survey = stacks::of_a_hang(inputs, state);
+        work.stacks = survey.unasked;
+        work.is_awaited |= !survey.is_complete;
+    }
+    let Some(since) = silent_since else { return String::new() };
+    let survey = stacks::survey(inputs, state, since.0);
+    work.stacks = survey.unasked;
+    // Until all have answered, the first few would make a majority that is none.
+    let summary = agents::stacks::summary(&survey.groups).filter(|_| survey.is_complete);
+    summary.unwrap_or_else(|| inputs.training.stacks.clone())
 }
 
 /// Whether this plan starts a job that has not run before, under this operator or another.

@@ -6,8 +6,10 @@ use std::time::Duration;
 
 use k8s_openapi::jiff::Timestamp;
 use serde_json::{Value, json};
+use trainyard_agent::protocol::Order;
 use trainyard_engine::kinds::Settings;
 
+use crate::agents::Containers;
 use crate::logs::Logs;
 use crate::pods;
 
@@ -38,6 +40,8 @@ pub struct Cluster {
     /// What the operator remembers of the logs, and how many reads it has made.
     pub log_memory: RefCell<trainyard_engine::logs::Logs>,
     pub log_reads: Cell<u32>,
+    pub agent_memory: RefCell<trainyard_engine::agents::Agents>,
+    pub containers: Containers,
     pub pods_created: u32,
     pub job_deleted: bool,
     uids: u32,
@@ -59,6 +63,10 @@ pub struct Planned {
     pub store_first: bool,
     pub needs_live_read: bool,
     pub writes: Vec<Write>,
+    /// The order for each agent, by the UID of its pod.
+    pub orders: Vec<(String, Order)>,
+    /// Whether an order has been given for the first time, so that another plan follows.
+    pub has_new_orders: bool,
     pub events: Vec<String>,
     pub milestones: Vec<String>,
     pub wake: Option<Timestamp>,
@@ -95,6 +103,8 @@ impl Cluster {
             unreadable: None,
             log_memory: RefCell::default(),
             log_reads: Cell::default(),
+            agent_memory: RefCell::default(),
+            containers: Containers::new(),
             pods_created: 0,
             job_deleted: false,
             uids: 0,

@@ -3,13 +3,14 @@
 use std::collections::BTreeMap;
 
 use serde_json::{Value, from_value};
+use trainyard_engine::agents::{Command, News};
 use trainyard_engine::blueprint::Blueprint;
 use trainyard_engine::event::{Event, Milestone};
 use trainyard_engine::kinds::{ClusterInfo, Input, Kind, Queue, Settings, VOLCANO_JOB};
-use trainyard_engine::logs::{Answer, LogRead};
+use trainyard_engine::logs::Answer;
 use trainyard_engine::observed::{self, Object, Observed, Owned, Pod, Refusal, RefusalCause, Request, Target};
 use trainyard_engine::resource::{POD, POD_GROUPS, Resource, VOLCANO_POD_GROUP};
-use trainyard_engine::{Plan, RemovalMode, kinds, render};
+use trainyard_engine::{LogWork, Plan, RemovalMode, kinds, render};
 
 use crate::cluster::{self, Cluster, FINGERPRINT, Planned, Write, name, text};
 
@@ -20,10 +21,17 @@ const MOST_ROUNDS_OF_READS: usize = 12;
 /// Logs are read at once, and only the plan that needs no more of them is returned.
 pub fn plan(cluster: &Cluster) -> Planned {
     for _ in 0..MOST_ROUNDS_OF_READS {
-        let (planned, mut reads) = plan_once(cluster);
+        let (mut planned, mut work, commands) = plan_once(cluster);
+        let (mut agents, mut reads) = (cluster.agent_memory.borrow_mut(), std::mem::take(&mut work.reads));
+        for uid in &work.stacks {
+            agents.ask_for_stacks(uid, cluster.now);
+            agents.record(uid, News::Stacks(cluster.containers[uid].stacks.clone()));
+        }
         let (mut memory, now) = (cluster.log_memory.borrow_mut(), cluster.now);
         reads.retain(|read| memory.begin(read));
-        if reads.is_empty() {
+        if reads.is_empty() && work.stacks.is_empty() {
+            let kind = Kind::find(text(&cluster.job["apiVersion"]), text(&cluster.job["kind"])).unwrap();
+            planned.has_new_orders = agents.command(&commands, &owned(kind, cluster), now);
             return planned;
         }
         for read in reads {
@@ -37,7 +45,7 @@ pub fn plan(cluster: &Cluster) -> Planned {
     panic!("the engine never stops reading logs");
 }
 
-fn plan_once(cluster: &Cluster) -> (Planned, Vec<LogRead>) {
+fn plan_once(cluster: &Cluster) -> (Planned, LogWork, Vec<Command>) {
     let memory = cluster.log_memory.borrow();
     let (job, now) = (&cluster.job, cluster.now);
     let kind = Kind::find(text(&job["apiVersion"]), text(&job["kind"])).unwrap();
@@ -53,6 +61,7 @@ fn plan_once(cluster: &Cluster) -> (Planned, Vec<LogRead>) {
         nodes: &cluster.reachable_nodes,
         refusals: &cluster.refusal.iter().map(refusal).collect(),
         logs: &memory,
+        agents: &cluster.agent_memory.borrow(),
         entropy: [7; 32],
     };
     let kinds::Planned { plan, blueprint, status } = kind.plan(&input, &observed, now).unwrap().unwrap();
@@ -61,12 +70,14 @@ fn plan_once(cluster: &Cluster) -> (Planned, Vec<LogRead>) {
         store_first: plan.store_first,
         needs_live_read: plan.rests_on_absence || plan.rests_on_expiry.is_some(),
         writes: blueprint.map(|blueprint| writes(&blueprint, &plan)).unwrap_or_default(),
+        orders: plan.work.commands.iter().map(|command| (command.uid.clone(), command.order)).collect(),
+        has_new_orders: false,
         events: plan.events.iter().map(event).collect(),
         milestones: plan.milestones.iter().copied().map(milestone).collect(),
         wake: plan.wake,
         warnings: plan.warnings,
     };
-    (planned, plan.logs.reads)
+    (planned, plan.logs, plan.work.commands)
 }
 
 fn refusal(refused: &cluster::Refusal) -> (Target, Refusal) {
@@ -142,7 +153,7 @@ fn writes(blueprint: &Blueprint, plan: &Plan) -> Vec<Write> {
         }
         if replica.pod {
             writes.push(Write::Create(
-                render::pod(blueprint, &plan.status, &plan.training.bad_nodes, replica.role, replica.index).unwrap(),
+                render::pod(blueprint, &plan.status, &plan.training, replica.role, replica.index).unwrap(),
             ));
         }
     }

@@ -4,6 +4,7 @@
 //! way. After a deliberate change, run `INSTA_UPDATE=always cargo test --workspace --test plans` and read the diff.
 #![cfg(test)]
 
+mod agents;
 mod cluster;
 mod driver;
 mod logs;
@@ -17,6 +18,8 @@ mod edits;
 mod endings;
 mod failures;
 mod gangs;
+mod in_place;
+mod in_place_simulation;
 mod limits;
 mod lives;
 mod nodes;

@@ -247,6 +247,7 @@ impl Story {
 
     /// Makes one plan and carries it out. Tells whether there may be more to do.
     fn plan(&mut self) -> bool {
+        self.cluster.boot_agents();
         let plan = driver::plan(&self.cluster);
         let lines = transcript::lines(&self.cluster.job["status"], &plan);
         let changes_something = plan.status != self.cluster.job["status"] || !plan.writes.is_empty();
@@ -259,7 +260,8 @@ impl Story {
         for write in plan.writes {
             self.cluster.apply(write);
         }
-        changes_something || saw_deletions
+        let agents_have_news = self.cluster.talk_to_agents(&plan.orders);
+        changes_something || saw_deletions || plan.has_new_orders || agents_have_news
     }
 
     fn summary(&self) -> String {

@@ -27,7 +27,7 @@ fn pair(patch: &str) -> Story {
 
 impl Story {
     /// A pod writes a line every `seconds`, so many times.
-    fn writes(&mut self, pod: &str, times: u32, seconds: u64, line: impl Fn(u32) -> String) -> &mut Self {
+    pub fn writes(&mut self, pod: &str, times: u32, seconds: u64, line: impl Fn(u32) -> String) -> &mut Self {
         for number in 1..=times {
             self.wait(seconds);
             self.cluster.logs.write(pod, &line(number), self.cluster.now);

@@ -17,8 +17,8 @@ spec:
             summary: No replica is acting. Running pods train on, but no job starts, restarts or ends.
         - alert: TrainyardRequestsFail
           expr: |
-            sum(rate(trainyard_api_requests_total{verb!="log", code=~"none|401|429|5.."}[5m]))
-              / sum(rate(trainyard_api_requests_total{verb!="log"}[5m])) > 0.2
+            sum(rate(trainyard_api_requests_total{verb!~"log|portforward", code=~"none|401|429|5.."}[5m]))
+              / sum(rate(trainyard_api_requests_total{verb!~"log|portforward"}[5m])) > 0.2
           for: 10m
           labels: {severity: warning}
           annotations:

@@ -701,6 +701,9 @@ spec:
                         x-kubernetes-validations:
                         - message: add a group named step, as in 'step (?<step>\d+)'
                           rule: self.contains('<step>')
+                      restartInPlace:
+                        description: "Restarts the job's processes inside their pods, where that is possible, and names the rank that hangs. It needs `recovery: {restart: Job}`."
+                        type: boolean
                     type: object
                   suspend:
                     default: false
@@ -1101,6 +1104,30 @@ spec:
                       - reason
                       type: object
                     type: array
+                  inPlace:
+                    description: What the operator must remember of restarts in place.
+                    properties:
+                      agentUnavailable:
+                        description: >-
+                          Whether a pod could not get the agent, so that new pods go without it until all
+                          are recreated.
+                        type: boolean
+                      keptIndexes:
+                        additionalProperties:
+                          description: "Replica indexes, written as ranges: `0-3,7`."
+                          type: string
+                        description: >-
+                          Each role's replicas whose pods were kept for the current attempt, and have not
+                          started it yet.
+                        type: object
+                      podSet:
+                        description: >-
+                          The attempt that the job's pods are stamped with, if the current one began in
+                          place.
+                        minimum: 0.0
+                        nullable: true
+                        type: integer
+                    type: object
                   lostNodes:
                     description: The latest nodes that stopped responding while they had a pod of the job.
                     items:
@@ -1224,6 +1251,9 @@ spec:
                     - pod
                     - seconds
                     type: object
+                  stacks:
+                    description: Where the ranks of a silent job are, if it has agents.
+                    type: string
                 type: object
             type: object
         title: MPIJob

@@ -19,6 +19,7 @@ mod run;
 mod screen;
 mod select;
 mod session;
+mod stacks;
 mod status;
 mod suspend;
 #[cfg(test)]
@@ -81,6 +82,8 @@ enum OnJobs {
     Status(status::Args),
     /// Print the logs of all a job's replicas, interleaved
     Logs(logs::Args),
+    /// Show where each rank of a running job is, and which one differs
+    Stacks(stacks::Args),
     /// Wait until jobs have succeeded or failed
     #[command(after_help = EXIT_CODES)]
     Wait(wait::Args),
@@ -163,6 +166,7 @@ async fn on_jobs(command: OnJobs, connection: &Connection, screen: &Screen) -> R
         OnJobs::List(args) => list::run(&args, session).await,
         OnJobs::Status(args) => status::run(&args, session).await,
         OnJobs::Logs(args) => logs::run(&args, session).await,
+        OnJobs::Stacks(args) => stacks::run(&args, session).await,
         OnJobs::Wait(args) => wait::run(&args, session).await,
         OnJobs::Suspend(selection) => suspend::run(&selection, session, true).await,
         OnJobs::Resume(selection) => suspend::run(&selection, session, false).await,

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use serde_json::Value;
-use trainyard_api::common::JobStatus;
+use trainyard_api::common::{JobStatus, Training};
 use trainyard_engine::blueprint::{Blueprint, LivePod, Membership};
 use trainyard_engine::render;
 use trainyard_engine::resource::SECRET;
@@ -79,7 +79,7 @@ fn objects(blueprint: &Blueprint) -> impl Iterator<Item = Value> {
     });
     let replicas = places().flat_map(|(id, role, index)| {
         let service = role.has_services.then(|| render::service(blueprint, id, index)).flatten();
-        render::pod(blueprint, &JobStatus::default(), &[], id, index).into_iter().chain(service)
+        render::pod(blueprint, &JobStatus::default(), &Training::default(), id, index).into_iter().chain(service)
     });
     companions.chain(replicas)
 }

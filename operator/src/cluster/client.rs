@@ -17,6 +17,7 @@ use super::leadership::Leadership;
 use super::outage::Outage;
 use super::slots::Slots;
 use super::wire::{Encoded, ErrorStatus};
+use crate::connect::agent;
 use crate::telemetry::Telemetry;
 
 /// Longer than the API server's own limit of a minute, so that its answer comes first.
@@ -148,6 +149,18 @@ impl Client {
         self.telemetry.metrics.request("log", response.as_ref().ok().map(|response| response.status().as_u16()));
         let body = self.accepted(response?, CALL_TIMEOUT).await.map_err(|error| error.failure)?;
         self.connections.read(body, most_bytes, CALL_TIMEOUT).await
+    }
+
+    /// Opens a connection to a pod's agent. Its failure too can be a kubelet's.
+    pub(super) async fn connect_to_agent(&self, namespace: &str, pod: &str) -> kube::Result<agent::Connection> {
+        let connection = agent::Connection::open(&self.connections.pool(), namespace, pod).await;
+        let code = match &connection {
+            Ok(_) => Some(http::StatusCode::SWITCHING_PROTOCOLS.as_u16()),
+            Err(kube::Error::Api(status)) => Some(status.code),
+            Err(_) => None,
+        };
+        self.telemetry.metrics.request("portforward", code);
+        connection
     }
 
     /// Sends a request once, and counts its response.

@@ -43,9 +43,13 @@ impl Connections {
         Ok(Self { pool: watch::Sender::new(new_pool(&config)?), config, abort: Notify::new() })
     }
 
+    pub fn pool(&self) -> kube::Client {
+        self.pool.borrow().clone()
+    }
+
     /// Sends a request, and waits for the head of its response for as long as `patience`.
     pub async fn send(&self, request: Request<Bytes>, patience: Duration) -> Result<Response<Body>, RequestError> {
-        let pool = self.pool.borrow().clone();
+        let pool = self.pool();
         self.within(patience, async { pool.send(request.map(Body::from)).await.map_err(unanswered) }).await
     }
 

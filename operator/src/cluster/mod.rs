@@ -7,6 +7,7 @@
 //! The [`Cache`] and the [`pass`] know no sockets and no clock of their own, so the simulation runs them as they are,
 //! against a [`Server`] in memory.
 
+mod agents;
 mod backoff;
 mod cache;
 mod call;

@@ -17,6 +17,7 @@ use trainyard_engine::event::Milestone;
 use trainyard_engine::kinds::StoredJob;
 use trainyard_engine::logs::LogRead;
 
+use super::agents::Agents;
 use super::cache::JobId;
 use super::client::Client;
 use super::events::Outbox;
@@ -46,6 +47,7 @@ struct Operator<'a> {
     held: HashSet<JobId>,
     passes: JoinSet<(JobId, StoredJob, Outcome)>,
     log_reads: JoinSet<()>,
+    agents: Agents,
 }
 
 /// Runs the operator until `stop`.
@@ -67,6 +69,7 @@ pub async fn run(client: Client, options: Options, telemetry: Arc<Telemetry>, st
         held: HashSet::new(),
         passes: JoinSet::new(),
         log_reads: JoinSet::new(),
+        agents: Agents::new(shared.clone()),
     };
     let mut stop = pin!(stop);
     tokio::select! {
@@ -159,6 +162,7 @@ impl Operator<'_> {
         } else if was_leading && !leading {
             warn!("the Lease was not renewed in time, or was given up; standing by");
             self.telemetry.stand_by();
+            self.agents.close_all();
         }
     }
 
@@ -169,10 +173,16 @@ impl Operator<'_> {
             self.enqueue(held);
         }
         self.enqueue(news.dirty);
+        for id in news.urgent {
+            if let Some(job) = self.shared.cache.lock().job(&id) {
+                self.queue.push_urgently(id, &job.meta.namespace, Timestamp::now());
+            }
+        }
         for job in news.deleted {
             let id = job.meta.uid.as_str().into();
             self.queue.forget(&id);
             self.held.remove(&id);
+            self.agents.forget(&id);
             if self.leading {
                 self.telemetry.milestone(job.kind, &job.meta, Milestone::Deleted);
             }
@@ -251,6 +261,11 @@ impl Operator<'_> {
         {
             (memory.phase, memory.is_silent) = (outcome.phase, outcome.is_silent);
         }
+        if let Some(commands) = outcome.commands.filter(|_| self.leading) {
+            cache.command_agents(id, &commands, Timestamp::now());
+            self.agents.command(id, namespace, commands);
+        }
+        self.agents.ask_for_stacks(id, &outcome.stack_requests);
         if let Some(standing) = outcome.standing.filter(|_| self.leading) {
             self.telemetry.observe(&job.meta, standing);
         }

@@ -46,16 +46,24 @@ impl PassQueue {
 
     /// Notes that a job has changed.
     pub fn push(&mut self, id: JobId, namespace: &str, now: Timestamp) {
+        self.push_for(id, namespace, now.checked_add(DEBOUNCE).unwrap_or(now));
+    }
+
+    /// The same, for a change that is not to wait for others.
+    pub fn push_urgently(&mut self, id: JobId, namespace: &str, now: Timestamp) {
+        self.push_for(id, namespace, now);
+    }
+
+    fn push_for(&mut self, id: JobId, namespace: &str, debounced: Timestamp) {
         let Some(entry) = self.jobs.get_mut(&id) else {
             let namespace = namespace.into();
             self.ready.push(&namespace, id.clone());
             self.jobs.insert(id, Entry { namespace, state: State::Ready });
             return;
         };
-        let debounced = now.checked_add(DEBOUNCE).unwrap_or(now);
         match entry.state {
             State::Ready => {}
-            State::Running { ref mut again, .. } => *again = again.or(Some(debounced)),
+            State::Running { ref mut again, .. } => *again = Some(again.map_or(debounced, |it| it.min(debounced))),
             State::Idle { rest_until, alarm } => {
                 let due = debounced.max(rest_until);
                 if alarm.is_none_or(|alarm| due < alarm) {

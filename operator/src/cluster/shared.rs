@@ -22,6 +22,8 @@ pub struct Options {
     pub settings: Settings,
     /// How many passes may run at a time. A namespace with next to none running may go beyond it.
     pub passes: usize,
+    /// How many agents may be connected at a time.
+    pub agent_connections: usize,
     /// The Lease to hold while acting, if there may be other replicas.
     pub election: Option<Election>,
 }

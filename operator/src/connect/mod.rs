@@ -1,5 +1,6 @@
 //! A client that reaches the API server as kubectl does: through its proxy, and with credentials that are renewed.
 
+pub mod agent;
 mod pool;
 mod proxy;
 mod renewal;

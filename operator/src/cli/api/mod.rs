@@ -1,5 +1,6 @@
 //! Every request that the commands make to the API server. Each error is one line that says what to do.
 
+mod agent;
 mod apply;
 mod logs;
 mod object;

@@ -3,7 +3,7 @@
 use std::cell::LazyCell;
 
 use serde_json::{Value, json};
-use trainyard_api::common::{JobStatus, Problem};
+use trainyard_api::common::{JobStatus, Problem, Training};
 use trainyard_engine::blueprint::{Blueprint, RoleId};
 use trainyard_engine::render;
 
@@ -23,7 +23,7 @@ pub struct FaultyTemplate {
 impl FaultyTemplate {
     /// The template's first pod, without what exists only once the job does: its owner, and its own ServiceAccount.
     pub fn sample_pod(&self, blueprint: &Blueprint) -> Option<Value> {
-        let mut pod = render::pod(blueprint, &JobStatus::default(), &[], self.role?, 0)?;
+        let mut pod = render::pod(blueprint, &JobStatus::default(), &Training::default(), self.role?, 0)?;
         pod["metadata"]["ownerReferences"] = Value::Null;
         pod["spec"]["serviceAccountName"] =
             json!(blueprint.roles[self.role?].template.spec_field("serviceAccountName"));

@@ -15,6 +15,7 @@ use k8s_openapi::jiff::Timestamp;
 pub use source::{Prefix, Wanted};
 use trainyard_api::common::{Failure, IndexSet, MAX_REPLICAS};
 use trainyard_engine::KeptLog;
+use trainyard_engine::observed::PodSet;
 
 use self::source::ContainerChoice;
 use super::Exit;
@@ -94,7 +95,7 @@ pub async fn run(args: &Args, session: &Session<'_>) -> Result<Exit> {
     if let Some(attempt) = args.attempt {
         let (handle, latest) = (job.handle(), job.status.attempt);
         ensure!(attempt <= latest, "{handle} has no attempt {attempt}: they count from 0, and its latest is {latest}");
-        replicas.retain(|replica| replica.pod.stamps.pod_set.0 == attempt);
+        replicas.retain(|replica| replica.pod.stamps.pod_set == PodSet::current(&job.status, &job.training));
         if attempt < latest || replicas.is_empty() {
             let is_wanted = |log: &KeptLog<'_>| {
                 log.attempt == attempt && job.place(log.pod).is_none_or(|(role, index)| wanted.has(role, index))
@@ -136,7 +137,8 @@ async fn root_cause(
         .root_cause()
         .with_context(|| format!("no replica of {} has failed ({})", job.handle(), view::state(job)))?;
     screen.say(incident::headline(job, failure, Line::default(), screen.width()));
-    replicas.retain(|replica| is_failed_pod(replica, failure));
+    // The log of a pod that has restarted in place has gone on, and holds other attempts too.
+    replicas.retain(|replica| is_failed_pod(replica, failure) && job.training.in_place.pod_set.is_none());
     let mut sources = wanted.sources(job, &replicas);
     let why = match backlog::print(session, &mut sources, tail, |container| container.was_restarted).await {
         Ok(()) if !sources.is_empty() => return Ok(Exit::Success),

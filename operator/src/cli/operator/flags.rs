@@ -54,6 +54,9 @@ pub struct Jobs {
     /// Supervision settings for jobs that have none
     #[arg(long, value_name = "YAML", value_parser = supervision::parse_supervision)]
     default_supervision: Option<Supervision>,
+    /// The image that brings the agent to jobs that restart in place: the operator's own [default: none]
+    #[arg(long, value_name = "IMAGE", env = "TRAINYARD_AGENT_IMAGE")]
+    agent_image: Option<String>,
     /// Read pods' logs, for root causes, hangs and progress
     #[arg(
         long, value_name = "BOOL", action = ArgAction::Set, value_parser = BoolishValueParser::new(),
@@ -119,6 +122,9 @@ pub struct Load {
     /// How many requests may go at once under --kube-api-qps
     #[arg(long, value_name = "COUNT", default_value_t = 30)]
     kube_api_burst: u16,
+    /// The most agents to stay connected to. Further pods are recreated when their job restarts
+    #[arg(long, value_name = "COUNT", default_value_t = 1000)]
+    pub agent_connections: u16,
     /// How many jobs to work on at once, if that is more than --kube-api-in-flight
     #[arg(long, value_name = "COUNT", default_value_t = 1)]
     controller_threads: u16,
@@ -194,6 +200,7 @@ impl Jobs {
             read_logs: self.read_logs,
             silence_warning: Some(self.silence_warning).filter(|time| !time.is_zero()),
             default_supervision: self.default_supervision,
+            agent_image: given(self.agent_image),
         };
         kubeflow::pytorch_init_containers(&settings, "job-master-0").map_err(|fault| anyhow!(fault))?;
         Ok(settings)

@@ -36,7 +36,8 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     let election = args.election.candidacy(&config.default_namespace)?;
     let client = Client::new(config, args.load.limits(), telemetry.clone())?;
     info!("Trainyard {}", env!("CARGO_PKG_VERSION"));
-    let options = Options { kinds, namespace: args.namespace, settings, passes, election };
+    let agent_connections = args.load.agent_connections.into();
+    let options = Options { kinds, namespace: args.namespace, settings, passes, agent_connections, election };
     cluster::run(client, options, telemetry, stop).await;
     Ok(())
 }

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use k8s_openapi::jiff::Timestamp;
 use trainyard_api::common::Phase;
+use trainyard_engine::agents::Agents;
 use trainyard_engine::logs::Logs;
 use trainyard_engine::observed::Refusals;
 
@@ -21,6 +22,7 @@ pub struct PassMemory {
     /// Whether the last pass found the job silent, for metrics.
     pub is_silent: bool,
     pub logs: Logs,
+    pub agents: Agents,
     /// Since when every plan has wanted to wait for logs.
     pub logs_awaited_since: Option<Timestamp>,
     pub refusals: Refusals,

@@ -14,6 +14,7 @@ use std::sync::Arc;
 
 use k8s_openapi::jiff::Timestamp;
 use trainyard_api::common::Phase;
+use trainyard_engine::agents::{self, Command};
 use trainyard_engine::kinds::{ClusterInfo, KINDS, Kind, StoredJob};
 use trainyard_engine::logs::{Answer, LogRead};
 use trainyard_engine::observed::{Observed, Owned};
@@ -50,6 +51,8 @@ pub enum Change<'a> {
 pub struct News {
     /// Jobs that need a pass.
     pub dirty: Vec<JobId>,
+    /// Those among them that may be in the middle of a restart in place, whose pass should not wait for further changes.
+    pub urgent: Vec<JobId>,
     /// Jobs that were deleted.
     pub deleted: Vec<StoredJob>,
     /// Whether the set of CRDs has changed.
@@ -128,7 +131,7 @@ impl Cache {
 
     /// Whether anything has changed that calls for a response.
     pub fn has_news(&self) -> bool {
-        let News { dirty, deleted, crds } = &self.news;
+        let News { dirty, urgent: _, deleted, crds } = &self.news;
         !dirty.is_empty() || !deleted.is_empty() || *crds
     }
 
@@ -173,6 +176,25 @@ impl Cache {
     pub fn log_was_read(&mut self, id: &str, read: LogRead, answer: Answer, began: Timestamp, ended: Timestamp) {
         if let Some(memory) = self.memory(id) {
             memory.logs.record(read, answer, began, ended);
+            if memory.logs_awaited_since.is_some() && !memory.agents.is_empty() {
+                self.news.urgent.push(id.into());
+            }
+            self.touch(id);
+        }
+    }
+
+    /// Takes in what has come from the agent of the pod with this UID.
+    pub fn agent_said(&mut self, id: &str, uid: &str, news: agents::News) {
+        if self.memory(id).is_some_and(|memory| memory.agents.record(uid, news)) {
+            self.news.urgent.push(id.into());
+            self.touch(id);
+        }
+    }
+
+    /// Notes the commands that a job's agents are given now.
+    pub(super) fn command_agents(&mut self, id: &str, commands: &[Command], now: Timestamp) {
+        if self.entries.get_mut(id).is_some_and(|entry| entry.memory.agents.command(commands, &entry.owned, now)) {
+            // Only the next plan knows when the new orders were given, and so sets the alarm for their answers.
             self.touch(id);
         }
     }
@@ -191,6 +213,7 @@ impl Cache {
             refusals: &memory.refusals,
             announced: &memory.announced,
             logs: &memory.logs,
+            agents: &memory.agents,
             entropy,
         })
     }

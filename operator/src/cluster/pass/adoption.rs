@@ -90,8 +90,8 @@ impl<S: Server> Pass<'_, S> {
             return Ok(());
         };
         let replica = ReplicaNames::of(&blueprint.roles).find(name);
-        let wanted = replica
-            .and_then(|(role, index)| render::pod(blueprint, &plan.status, &plan.training.bad_nodes, role, index));
+        let wanted =
+            replica.and_then(|(role, index)| render::pod(blueprint, &plan.status, &plan.training, role, index));
         let marks = Marks::of_pod(blueprint, &pod, &existing, &wanted.unwrap_or_default());
         if let Some(patch) = marks.patch(blueprint, &existing) {
             if ownership::controller(&existing).is_none() {

@@ -101,7 +101,7 @@ impl<S: Server> Pass<'_, S> {
     /// Looks for a pod that the cache lacks, and brings it into the watch if it is the job's or can be adopted.
     async fn is_ours_after_all(&self, blueprint: &Blueprint, plan: &Plan, name: &str) -> Result<bool, PassError> {
         let Some((role, index)) = ReplicaNames::of(&blueprint.roles).find(name) else { return Ok(false) };
-        let wanted = || render::pod(blueprint, &plan.status, &plan.training.bad_nodes, role, index).unwrap_or_default();
+        let wanted = || render::pod(blueprint, &plan.status, &plan.training, role, index).unwrap_or_default();
         Ok(matches!(self.claim(blueprint, POD, name, wanted).await?, Claim::Ours | Claim::Refused))
     }
 

@@ -4,6 +4,7 @@ use bytes::Bytes;
 use k8s_openapi::jiff::Timestamp;
 use parking_lot::Mutex;
 use trainyard_api::common::{Failure, JobStatus, Phase, Seconds};
+use trainyard_engine::agents::Command;
 use trainyard_engine::event::{Event, Milestone};
 use trainyard_engine::kinds::{Settings, StoredJob};
 use trainyard_engine::logs::LogRead;
@@ -57,6 +58,10 @@ pub struct Outcome {
     pub is_silent: bool,
     /// The logs to read. Each answer goes to [`Cache::log_was_read`].
     pub log_reads: Vec<LogRead>,
+    /// All the agents to be connected to, if the pass got as far as acting. What they say goes to [`Cache::agent_said`].
+    pub commands: Option<Vec<Command>>,
+    /// The UIDs of the pods whose agents are to be asked for their stacks.
+    pub stack_requests: Vec<String>,
     /// What went wrong that the job's status cannot tell.
     pub error: Option<String>,
     /// Whether live reads have kept showing that the cache is behind, so that the job's kind should be listed again.

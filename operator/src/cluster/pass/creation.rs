@@ -154,14 +154,14 @@ impl<S: Server> Pass<'_, S> {
             }
         }
         if replica.pod {
-            let (status, bad_nodes) = (&plan.status, &plan.training.bad_nodes);
-            let body = || render::pod(blueprint, status, bad_nodes, replica.role, replica.index).unwrap_or_default();
+            let (status, training) = (&plan.status, &plan.training);
+            let body = || render::pod(blueprint, status, training, replica.role, replica.index).unwrap_or_default();
             match self.create(blueprint, POD, &name, body).await? {
                 Creation::Created(reply) => {
                     self.check_new_pod(
                         &name,
                         &reply,
-                        render::stamps(blueprint, status, bad_nodes, role, replica.index),
+                        render::stamps(blueprint, status, training, role, replica.index),
                     )?;
                     result.created_pod = Some(name);
                 }

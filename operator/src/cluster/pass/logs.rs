@@ -22,6 +22,9 @@ impl<S: Server> Pass<'_, S> {
     pub(super) fn ask_for_logs(&self, plan: &Plan) -> bool {
         let (reads, awaited_since) = self.remembered(|memory| {
             let reads: Vec<_> = plan.logs.reads.iter().filter(|read| memory.logs.begin(read)).cloned().collect();
+            for uid in &plan.logs.stacks {
+                memory.agents.ask_for_stacks(uid, self.began);
+            }
             if !plan.logs.needs_tails {
                 memory.logs.forget_tails();
             }
@@ -34,6 +37,7 @@ impl<S: Server> Pass<'_, S> {
             (reads, memory.logs_awaited_since)
         });
         self.outcome.lock().log_reads = reads;
+        self.outcome.lock().stack_requests.clone_from(&plan.logs.stacks);
         match awaited_since.and_then(|since| since.checked_add(LOG_PATIENCE).ok()) {
             Some(end) if end > self.began => {
                 self.wake_by(end);

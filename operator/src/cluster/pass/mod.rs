@@ -117,6 +117,8 @@ impl<S: Server> Pass<'_, S> {
             let (usage, bad_nodes) = (plan.usage.clone(), plan.training.bad_nodes.clone());
             self.outcome.lock().standing = Some(Standing { usage, bad_nodes });
         }
+        // An order needs no proof that the job is still as it was stored: an agent takes no harm from one that is late.
+        self.outcome.lock().commands = Some(plan.work.commands.clone());
         match blueprint {
             Some(_) if plan.work.delete_job => self.delete_job().await,
             Some(blueprint) => {
