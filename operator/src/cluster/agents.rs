@@ -12,6 +12,8 @@ use tokio::time::{sleep, timeout};
 use tracing::debug;
 use trainyard_agent::protocol::{Message, Order};
 use trainyard_engine::agents::{Command, News};
+use trainyard_engine::blueprint::JobMeta;
+use trainyard_engine::kinds::{Kind, StoredJob};
 
 use super::cache::JobId;
 use super::shared::Shared;
@@ -55,8 +57,8 @@ struct Wishes {
 /// The task that keeps one connection open.
 struct Keeper {
     shared: Arc<Shared>,
-    job: JobId,
-    namespace: String,
+    kind: &'static Kind,
+    job: Arc<JobMeta>,
     pod: String,
     uid: String,
     wishes: watch::Receiver<Wishes>,
@@ -71,22 +73,21 @@ impl Agents {
     }
 
     /// Connects to the agents that a job's plan lists, and to no others of that job.
-    pub fn command(&mut self, job: &JobId, namespace: &str, commands: Vec<Command>) {
-        let mut old = self.links.remove(job).unwrap_or_default();
+    pub fn command(&mut self, id: &JobId, job: &StoredJob, commands: Vec<Command>) {
+        let mut old = self.links.remove(id).unwrap_or_default();
         let mut links = HashMap::with_capacity(commands.len());
         for Command { pod, uid, order } in commands {
             let link = old.remove(&uid).unwrap_or_else(|| {
                 let (sender, wishes) = watch::channel(Wishes { order, surveys: 0 });
-                let (shared, job, namespace, uid) =
-                    (self.shared.clone(), job.clone(), namespace.to_owned(), uid.clone());
-                let keeper = Keeper { shared, job, namespace, pod, uid, wishes, surveys_sent: 0 };
+                let (shared, kind, job, uid) = (self.shared.clone(), job.kind, job.meta.clone(), uid.clone());
+                let keeper = Keeper { shared, kind, job, pod, uid, wishes, surveys_sent: 0 };
                 Link { wishes: sender, task: self.tasks.spawn(keeper.run(self.limits.clone())) }
             });
             link.wishes.send_if_modified(|wishes| std::mem::replace(&mut wishes.order, order) != order);
             links.insert(uid, link);
         }
         if !links.is_empty() {
-            self.links.insert(job.clone(), links);
+            self.links.insert(id.clone(), links);
         }
         while self.tasks.try_join_next().is_some() {}
     }
@@ -124,7 +125,8 @@ impl Keeper {
             let opening = limits.opening.acquire().await;
             // This future is large, and is needed only for a moment.
             let opened =
-                timeout(OPEN_TIMEOUT, Box::pin(self.shared.client.connect_to_agent(&self.namespace, &self.pod))).await;
+                timeout(OPEN_TIMEOUT, Box::pin(self.shared.client.connect_to_agent(&self.job.namespace, &self.pod)))
+                    .await;
             drop(opening);
             let error = match opened {
                 Ok(Ok(connection)) => match self.converse(connection, &mut delay).await {
@@ -138,7 +140,8 @@ impl Keeper {
                 Ok(Err(error)) => error.to_string(),
                 Err(_) => "no answer".to_owned(),
             };
-            debug!(namespace = self.namespace, pod = self.pod, "no connection to its agent: {error}");
+            let (kind, JobMeta { namespace, name, .. }) = (self.kind.resource.kind, &*self.job);
+            debug!(kind, namespace, job = name, pod = self.pod, "no connection to its agent: {error}");
             // A new order is worth another try at once.
             self.wishes.mark_unchanged();
             if timeout(delay, self.wishes.changed()).await.is_err() {
@@ -186,7 +189,7 @@ impl Keeper {
     }
 
     fn tell(&self, news: News) {
-        self.shared.cache.lock().agent_said(&self.job, &self.uid, news);
+        self.shared.cache.lock().agent_said(&self.job.uid, &self.uid, news);
         self.shared.wake.notify_one();
     }
 }

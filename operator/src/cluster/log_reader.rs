@@ -7,6 +7,8 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep_until, timeout};
 use tracing::{debug, warn};
+use trainyard_engine::blueprint::JobMeta;
+use trainyard_engine::kinds::Kind;
 use trainyard_engine::logs::{Answer, LogRead};
 use trainyard_engine::resource::POD;
 
@@ -47,7 +49,8 @@ impl LogReader {
         }
     }
 
-    pub async fn read(&self, client: &Client, namespace: &str, read: &LogRead) -> Answer {
+    pub async fn read(&self, client: &Client, kind: &Kind, job: &JobMeta, read: &LogRead) -> Answer {
+        let (kind, namespace) = (kind.resource.kind, &job.namespace);
         let Some(_slot) = self.slots.acquire(&read.node).await else { return Answer::UNREADABLE };
         let query = form_urlencoded::Serializer::new(String::new()).extend_pairs(read.parameters()).finish();
         let url = format!("{}/{}/log?{query}", client::collection(POD, namespace), client::escaped(&read.pod));
@@ -67,7 +70,7 @@ impl LogReader {
                 Answer::FORBIDDEN
             }
             Err(error) => {
-                debug!(namespace, pod = read.pod, "cannot read its log: {error}");
+                debug!(kind, namespace, job = job.name, pod = read.pod, "cannot read its log: {error}");
                 Answer::UNREADABLE
             }
         }

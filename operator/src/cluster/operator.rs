@@ -13,8 +13,9 @@ use k8s_openapi::jiff::Timestamp;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout};
 use tracing::{debug, error, info, warn};
+use trainyard_engine::blueprint::JobMeta;
 use trainyard_engine::event::Milestone;
-use trainyard_engine::kinds::StoredJob;
+use trainyard_engine::kinds::{Kind, StoredJob};
 use trainyard_engine::logs::LogRead;
 
 use super::agents::Agents;
@@ -249,7 +250,7 @@ impl Operator<'_> {
             self.outbox.post(job, event);
         }
         for read in outcome.log_reads {
-            self.log_reads.spawn(read_log(self.shared.clone(), id.clone(), namespace.clone(), read));
+            self.log_reads.spawn(read_log(self.shared.clone(), job.kind, job.meta.clone(), read));
         }
         self.queue.done(id, outcome.wake, outcome.pods);
         let mut cache = self.shared.cache.lock();
@@ -263,7 +264,7 @@ impl Operator<'_> {
         }
         if let Some(commands) = outcome.commands.filter(|_| self.leading) {
             cache.command_agents(id, &commands, Timestamp::now());
-            self.agents.command(id, namespace, commands);
+            self.agents.command(id, job, commands);
         }
         self.agents.ask_for_stacks(id, &outcome.stack_requests);
         if let Some(standing) = outcome.standing.filter(|_| self.leading) {
@@ -272,11 +273,11 @@ impl Operator<'_> {
     }
 }
 
-async fn read_log(shared: Arc<Shared>, id: JobId, namespace: String, read: LogRead) {
+async fn read_log(shared: Arc<Shared>, kind: &'static Kind, job: Arc<JobMeta>, read: LogRead) {
     shared.log_reader.wait_for_turn(&read).await;
     let began = Timestamp::now();
-    let answer = shared.log_reader.read(&shared.client, &namespace, &read).await;
-    shared.cache.lock().log_was_read(&id, read, answer, began, Timestamp::now());
+    let answer = shared.log_reader.read(&shared.client, kind, &job, &read).await;
+    shared.cache.lock().log_was_read(&job.uid, read, answer, began, Timestamp::now());
 }
 
 /// Even a bug that one job runs into must not stop the others.
