@@ -1,12 +1,13 @@
 //! The command line, as a user runs it.
 
 use std::fs::{self, File};
+use std::path::PathBuf;
 use std::process::Command;
 
 use anyhow::{Context, ensure};
 use tempfile::TempDir;
 
-use super::{Namespace, OrFail, eventually_within};
+use super::{Namespace, OrFail, eventually, eventually_within};
 use crate::sandbox::Run;
 
 /// A `trainyard` command that has been started. It is killed when dropped.
@@ -31,6 +32,20 @@ impl Namespace {
     #[track_caller]
     pub fn cli(&self, arguments: &str, input: impl AsRef<[u8]>) -> Trainyard {
         Trainyard::start(self.trainyard().args(["-n", self.name()]).args(arguments.split(' ')), input)
+    }
+
+    /// A kubeconfig for this namespace, whose user has Kubernetes' own role `edit` in it and nothing else.
+    #[track_caller]
+    pub fn editor(&self) -> PathBuf {
+        self.kubectl(&["create", "serviceaccount", "editor"]);
+        let account = format!("--serviceaccount={}:editor", self.name());
+        self.kubectl(&["create", "rolebinding", "editor", "--clusterrole=edit", &account]);
+        let kubeconfig = self.cluster().kubeconfig_of(self.name(), "editor").or_fail();
+        let kubectl =
+            |arguments: &[&str]| self.cluster().kubectl().env("KUBECONFIG", &kubeconfig).args(arguments).run();
+        kubectl(&["config", "set-context", "--current", "--namespace", self.name()]).or_fail();
+        eventually("the role to hold", || kubectl(&["auth", "can-i", "create", "pytorchjobs"]));
+        kubeconfig
     }
 }
 
@@ -93,7 +108,8 @@ impl Trainyard {
         assert!(err.contains(part) && err.lines().count() == 1, "{err}");
     }
 
-    fn printed(&self) -> String {
+    /// What it has printed so far, on both streams.
+    pub fn printed(&self) -> String {
         self.stream("out") + &self.stream("err")
     }
 

@@ -21,8 +21,20 @@ pub(super) const ENVIRONMENTS: &str = "environments";
 pub(super) const BYTECODE: &str = "bytecode";
 
 /// A shell, its usual commands, and the libraries that Python wheels expect of a system.
-const BASE: &[&str] =
-    &["bash", "coreutils", "dash", "grep", "hostname", "libc-bin", "libgomp1", "libstdc++6", "procps", "sed", "tar"];
+const BASE: &[&str] = &[
+    "bash",
+    "coreutils",
+    "dash",
+    "grep",
+    "gzip",
+    "hostname",
+    "libc-bin",
+    "libgomp1",
+    "libstdc++6",
+    "procps",
+    "sed",
+    "tar",
+];
 
 /// A function that finds or builds a file on this machine.
 pub type Source = fn() -> Result<PathBuf>;

@@ -3,6 +3,7 @@
 
 mod bad_nodes;
 mod cli;
+mod code;
 mod dask;
 mod diagnosis;
 mod elastic;
@@ -10,6 +11,7 @@ mod example;
 mod fleet;
 mod frameworks;
 mod goodput;
+mod guide;
 mod helm;
 mod in_place;
 mod in_place_training;

@@ -14,17 +14,7 @@ pub const MASTER: &str = PODS[0];
 
 /// Applies the example with a fresh volume and a shell script as its command, after `edit` has changed its job.
 pub fn apply_with(trial: &Trial, script: &str, edit: impl FnOnce(&mut Value)) -> Object {
-    trial.create(&json!({
-        "apiVersion": "v1",
-        "kind": "PersistentVolume",
-        "metadata": {"name": trial.name()},
-        "spec": {
-            "accessModes": ["ReadWriteOnce"],
-            "capacity": {"storage": "1Gi"},
-            "claimRef": {"namespace": trial.name(), "name": "checkpoint"},
-            "hostPath": {"path": trial.cluster().dir().join(trial.name()), "type": "DirectoryOrCreate"},
-        },
-    }));
+    trial.provide_volume("checkpoint", "ReadWriteOnce");
     trial.apply_edited_example("pytorch/checkpoint.yaml", |job| {
         for role in ["Master", "Worker"] {
             let pod = &mut job["spec"]["pytorchReplicaSpecs"][role]["template"]["spec"];

@@ -1,6 +1,7 @@
 //! The shared cluster, and a test's turn on it.
 
 use std::ops::Deref;
+use std::path::PathBuf;
 use std::sync::{Condvar, LazyLock, Mutex};
 use std::thread;
 use std::time::Duration;
@@ -85,6 +86,26 @@ impl Trial {
     /// On a cluster of its own, with nothing installed.
     pub fn on_bare_cluster(images: &[Image]) -> Option<Self> {
         Some(Self { _turn: Turn::take(), namespace: Cluster::with_node(images)?.namespace() })
+    }
+
+    /// Creates the volume for a claim of this name, since the sandbox has no storage class.
+    pub fn provide_volume(&self, claim: &str, access_mode: &str) {
+        self.create(&json!({
+            "apiVersion": "v1",
+            "kind": "PersistentVolume",
+            "metadata": {"name": self.name()},
+            "spec": {
+                "accessModes": [access_mode],
+                "capacity": {"storage": "1Gi"},
+                "claimRef": {"namespace": self.name(), "name": claim},
+                "hostPath": {"path": self.volume_folder(), "type": "DirectoryOrCreate"},
+            },
+        }));
+    }
+
+    /// Where that volume's files are.
+    pub fn volume_folder(&self) -> PathBuf {
+        self.cluster().dir().join(self.name())
     }
 
     /// Waits until a pod's log `holds`, and returns it.

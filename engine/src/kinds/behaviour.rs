@@ -6,6 +6,7 @@ use serde_json::Value;
 use trainyard_api::common::{JobStatus, Problem};
 
 use super::settings::{ClusterInfo, Settings};
+use super::starter::Starter;
 use crate::blueprint::{Blueprint, JobMeta};
 use crate::observed::Request;
 use crate::plan::PodCounts;
@@ -28,6 +29,8 @@ pub struct Behaviour {
     pub gang_api: fn(&Settings) -> Option<&'static Resource>,
     /// How others ask for an action on one of its jobs, if they can.
     pub requests: Option<RequestApi>,
+    /// Its simplest job, if one command says enough to make one.
+    pub starter: Option<Starter>,
     /// Reads a job of the given type. It fails only if the spec cannot be decoded: other problems go into the blueprint.
     pub(super) blueprint: fn(&'static Resource, &Input<'_>) -> Result<Blueprint, Problem>,
     /// Where it keeps the common status.

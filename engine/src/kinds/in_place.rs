@@ -1,6 +1,6 @@
 //! Whether a job that asks to restart in place can have the agent in its pods.
 
-use serde_json::{Map, Value};
+use serde_json::Value;
 use trainyard_api::common::{JobStatus, keys};
 
 use super::Input;
@@ -20,15 +20,8 @@ pub(super) fn agent_policy(blueprint: &Blueprint, input: &Input<'_>) -> AgentPol
     let mut roles = blueprint.roles.iter().enumerate().filter(|(_, role)| role.replicas > 0);
     match roles.find_map(|(id, role)| Some((role, obstacle(blueprint, id)?))) {
         Some((role, obstacle)) => AgentPolicy::Impossible(format!("{}'s template {obstacle}", role.name)),
-        None => AgentPolicy::From { image: image.clone(), wiring: wiring_fingerprint(input) },
+        None => AgentPolicy::From { image: image.clone(), wiring: render::wiring_fingerprint(input.spec) },
     }
-}
-
-/// A pod that was kept across an edit of the spec could disagree with a new one, for example about the world's size.
-fn wiring_fingerprint(input: &Input<'_>) -> u64 {
-    let mut spec: Map<String, Value> = input.decode().unwrap_or_default();
-    spec.remove("runPolicy");
-    render::fingerprint(&spec)
 }
 
 fn obstacle(blueprint: &Blueprint, id: RoleId) -> Option<&'static str> {

@@ -10,6 +10,7 @@ pub mod kubeflow;
 mod registry;
 pub mod run_policy;
 mod settings;
+pub mod starter;
 pub mod supervision;
 mod volcano;
 mod yaml;

@@ -22,7 +22,7 @@ pub(crate) use self::launcher::KILLED;
 pub(crate) use self::lines::shortened;
 pub use self::memory::Logs;
 pub(crate) use self::memory::{Output, Reading, Tail};
-pub use self::pattern::Pattern;
+pub use self::pattern::{Match, Pattern};
 pub use self::read::{Answer, LogRead};
 pub(crate) use self::read::{Part, Question, Run, Witness, WitnessExit};
 pub(crate) use self::signs::{fatal_signal, is_library};

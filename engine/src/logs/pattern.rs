@@ -21,8 +21,11 @@ pub struct Pattern(Regex);
 /// What a pattern found in one line.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Match {
+    /// The group `step`.
     pub step: u64,
+    /// The group `total`.
     pub total: Option<u64>,
+    /// The other named groups.
     pub metrics: BTreeMap<String, String>,
 }
 
@@ -59,7 +62,7 @@ impl Pattern {
     }
 
     /// A line matches only if its `step` is a whole number.
-    pub(super) fn find(&self, line: &str) -> Option<Match> {
+    pub fn find(&self, line: &str) -> Option<Match> {
         let groups = self.0.captures(line.as_bytes())?;
         let text = |name| Some(String::from_utf8_lossy(groups.name(name)?.as_bytes()).trim().to_owned());
         let number = |name| text(name)?.replace([',', '_'], "").parse().ok().filter(|&number| number <= LARGEST_STEP);

@@ -42,7 +42,7 @@ pub fn wire(template: &PodTemplate, image: &str, wiring: &mut Wiring) {
 }
 
 /// An init container that asks for what the main one does changes neither the pod's quality of service nor its share of a quota.
-fn without_devices(resources: &Value) -> Value {
+pub fn without_devices(resources: &Value) -> Value {
     let ordinary = |list: &str| {
         let amounts =
             ["cpu", "memory", "ephemeral-storage"].map(|name| (name.to_owned(), resources[list][name].clone()));

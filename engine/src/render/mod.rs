@@ -6,5 +6,6 @@ mod edit;
 mod objects;
 pub mod ownership;
 
-pub use objects::{companion, companion_patch, is_per_replica, pod, service, stamps};
-pub(crate) use objects::{companion_fingerprint, fingerprint, owner_reference, pod_fingerprint};
+pub use agent::without_devices;
+pub use objects::{companion, companion_patch, fingerprints_of_spec, is_per_replica, pod, service, stamps};
+pub(crate) use objects::{companion_fingerprint, fingerprint, owner_reference, pod_fingerprint, wiring_fingerprint};

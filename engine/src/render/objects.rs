@@ -92,10 +92,30 @@ pub(crate) fn pod_fingerprint(
     bad_nodes: &[String],
     agent_is_unavailable: bool,
 ) -> u64 {
-    let of_template = *role.fingerprint.get_or_init(|| fingerprint(&role.template));
     let excluded = if blueprint.policy.bad_nodes == BadNodePolicy::Exclude { bad_nodes } else { &[] };
     let wiring = agent(blueprint, agent_is_unavailable).map(|(_, wiring)| wiring);
+    fingerprint_with(role, excluded, wiring)
+}
+
+/// The fingerprints of the pods that are created from this spec, with and without the agent and the job's bad nodes.
+pub fn fingerprints_of_spec(spec: &str, role: &Role, bad_nodes: &[String]) -> Vec<u64> {
+    let wirings = [None, Some(wiring_fingerprint(spec))];
+    [&[], bad_nodes]
+        .iter()
+        .flat_map(|excluded| wirings.map(|wiring| fingerprint_with(role, excluded, wiring)))
+        .collect()
+}
+
+fn fingerprint_with(role: &Role, excluded: &[String], wiring: Option<u64>) -> u64 {
+    let of_template = *role.fingerprint.get_or_init(|| fingerprint(&role.template));
     if excluded.is_empty() && wiring.is_none() { of_template } else { fingerprint(&(of_template, excluded, wiring)) }
+}
+
+/// A pod that was kept across an edit of the spec could disagree with a new one, for example about the world's size.
+pub(crate) fn wiring_fingerprint(spec: &str) -> u64 {
+    let mut spec: Fields = serde_json::from_str(spec).unwrap_or_default();
+    spec.remove("runPolicy");
+    fingerprint(&spec)
 }
 
 /// The agent's image and the fingerprint of the wiring, if the job's new pods get the agent.

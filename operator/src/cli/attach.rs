@@ -1,13 +1,17 @@
-//! Follows one job until it ends, and shows its logs, its incidents and its progress.
+//! Follows jobs until they end, and shows their logs, their incidents and their progress.
 
+use std::collections::HashMap;
 use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, anyhow, bail};
 use futures::StreamExt;
+use futures::channel::mpsc::{self, UnboundedReceiver};
+use futures::future::join_all;
 use k8s_openapi::jiff::Timestamp;
 use tokio::time::{Instant, MissedTickBehavior};
 use trainyard_api::common::Failure;
 
+use super::Exit;
 use super::job::Job;
 use super::logs::Follower;
 use super::session::{Change, Session};
@@ -24,29 +28,71 @@ const SILENCE: Duration = Duration::from_secs(20);
 #[derive(Clone, Copy, PartialEq)]
 pub enum Progress {
     Incidents,
+    /// One line for each job, so that many fit.
+    Brief,
     Full,
 }
 
-/// Follows a job, and prints its outcome. `on_end` gets the finished job at once, while its last logs may still be on
-/// their way.
-pub async fn until_the_end(
+/// Follows jobs, prints their outcomes, and returns their last states. `on_end` gets each job's exit code at once, while
+/// its last logs may still be on their way.
+pub async fn until_all_end(
     session: &Session<'_>,
-    mut job: Job,
+    jobs: Vec<(Job, Option<Follower<'_>>)>,
+    progress: Progress,
+    on_end: impl Fn(&Job, Exit),
+) -> Vec<Job> {
+    // The jobs share their watches, since a sweep would otherwise take a connection for each.
+    let mut changes = session.changes(jobs.iter().map(|(job, _)| job));
+    let (mut senders, mut followings, on_end) = (HashMap::new(), Vec::new(), &on_end);
+    for (mut job, logs) in jobs {
+        let (sender, changes) = mpsc::unbounded();
+        senders.insert(job.meta.uid.clone(), sender);
+        followings.push(async move {
+            let on_outcome = |job: &Job| on_end(job, Exit::of(job));
+            if let Err(error) = until_the_end(session, &mut job, changes, logs, progress, on_outcome).await {
+                on_end(&job, session.screen.fail(&error));
+            }
+            session.screen.show(&part(&job), Vec::new());
+            job
+        });
+    }
+    let mut followings = join_all(followings);
+    loop {
+        let change = tokio::select! {
+            jobs = &mut followings => return jobs,
+            Some(change) = changes.next() => change,
+        };
+        // A job that is no longer followed has no receiver, which is no error.
+        match change {
+            Ok(change) => drop(senders.get(change.uid()).map(|sender| sender.unbounded_send(Ok(change)))),
+            Err(error) => senders.values().for_each(|sender| drop(sender.unbounded_send(Err(anyhow!("{error:#}"))))),
+        }
+    }
+}
+
+/// The name of a job's part of the panel, whose parts are in order of name.
+fn part(job: &Job) -> String {
+    format!("{} {}", job.meta.name, job.meta.uid)
+}
+
+async fn until_the_end(
+    session: &Session<'_>,
+    job: &mut Job,
+    mut changes: UnboundedReceiver<Result<Change>>,
     mut logs: Option<Follower<'_>>,
     progress: Progress,
     on_end: impl Fn(&Job),
 ) -> Result<()> {
-    let mut changes = session.changes([&job]);
     let mut printer =
         ProgressPrinter { session, progress, said: String::new(), told: job.root_cause().cloned(), has_warned: false };
     let mut frames = tokio::time::interval(FRAME);
     frames.set_missed_tick_behavior(MissedTickBehavior::Skip);
     let (mut ended, mut heard) = (None, Instant::now());
     loop {
-        printer.tell(&job);
+        printer.tell(job);
         if job.is_finished() {
             let ended = *ended.get_or_insert_with(|| {
-                on_end(&job);
+                on_end(job);
                 Instant::now()
             });
             let is_drained = |logs: &Follower<'_>| {
@@ -55,21 +101,23 @@ pub async fn until_the_end(
             let is_whole = logs.as_ref().is_none_or(is_drained);
             if is_whole || ended.max(heard).elapsed() > SILENCE {
                 if !is_whole {
-                    let command = session.hints.command("logs", &job);
+                    let command = session.hints.command("logs", job);
                     session.screen.warn(&format!("the last lines of some logs did not come: try `{command}`"));
                 }
-                session.screen.show(&job.meta.uid, Vec::new());
-                session.screen.say(progress::outcome(&job, &session.hints, Timestamp::now(), session.screen.width()));
+                session.screen.say(progress::outcome(job, &session.hints, Timestamp::now(), session.screen.width()));
                 return Ok(());
             }
         }
         tokio::select! {
             Some(change) = changes.next() => match change? {
-                Change::Now(now) => job = *now,
+                Change::Now(now) => *job = *now,
                 Change::Deleted(_) if job.is_finished() => {}
-                Change::Deleted(_) => bail!(view::deleted(&job)),
+                Change::Deleted(_) => {
+                    job.is_leaving = true;
+                    bail!(view::deleted(job))
+                }
             },
-            Some(made_progress) = async { Some(logs.as_mut()?.step(&job).await) } => if made_progress {
+            Some(made_progress) = async { Some(logs.as_mut()?.step(job).await) } => if made_progress {
                 heard = Instant::now();
             },
             _ = frames.tick() => {}
@@ -105,8 +153,9 @@ impl ProgressPrinter<'_> {
         }
         match self.progress {
             Progress::Incidents => {}
-            Progress::Full if screen.is_live() => screen.show(&job.meta.uid, progress::panel(job, now, screen.width())),
-            Progress::Full => {
+            Progress::Brief if screen.is_live() => screen.show(&part(job), vec![progress::brief(job, now)]),
+            Progress::Full if screen.is_live() => screen.show(&part(job), progress::panel(job, now, screen.width())),
+            Progress::Brief | Progress::Full => {
                 // Counted from the time of the step, the remaining time stays the same until the next one.
                 let read_at = job.training.progress.as_ref().and_then(|progress| progress.update_time.as_ref());
                 let step = training::describe(job, read_at.map_or(now, |time| time.0));

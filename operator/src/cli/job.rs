@@ -14,6 +14,7 @@ use trainyard_engine::observed::api_pod::ApiPod;
 
 /// How many seconds a running operator may take to write a new job's first status.
 const FIRST_ANSWER: i64 = 10;
+pub const QUEUE_LABEL: &str = "kueue.x-k8s.io/queue-name";
 
 pub struct Job {
     pub kind: &'static Kind,
@@ -73,11 +74,49 @@ impl Job {
 
     /// The Kueue queue that decides when the job runs.
     pub fn queue(&self) -> Option<&str> {
-        self.meta.labels.get("kueue.x-k8s.io/queue-name").map(String::as_str)
+        self.meta.labels.get(QUEUE_LABEL).map(String::as_str)
     }
 
     pub fn roles(&self) -> &[Role] {
         self.blueprint.as_ref().map_or(&[], |blueprint| &blueprint.roles)
+    }
+
+    /// The role of this name, in any case.
+    pub fn role_named(&self, name: &str) -> Result<RoleId> {
+        self.roles().iter().position(|role| role.name.eq_ignore_ascii_case(name)).with_context(|| {
+            let known: Vec<_> = self.roles().iter().map(|role| role.name.to_lowercase()).collect();
+            format!("{} has no role {name}: use one of {}", self.handle(), known.join(", "))
+        })
+    }
+
+    /// The role whose first replica most likely has the job's own output.
+    pub fn leading_role(&self) -> RoleId {
+        self.blueprint.as_ref().and_then(|blueprint| blueprint.running.role).unwrap_or(0)
+    }
+
+    /// The message for indexes that no role has.
+    pub fn no_replica(&self, indexes: impl std::fmt::Display) -> String {
+        let sizes: Vec<_> = self.roles().iter().map(|role| format!("{} has {}", role.name, role.replicas)).collect();
+        format!("{} has no replica {indexes}: they count from 0, and {}", self.handle(), sizes.join(", "))
+    }
+
+    /// The first of these pods that has started, counts towards the outcome, and was created from an earlier template.
+    pub fn outdated<'a>(&self, replicas: &'a [Replica]) -> Option<&'a Replica> {
+        let spec = self.object["spec"].to_string();
+        let of_role = |role| engine::render::fingerprints_of_spec(&spec, role, &self.training.bad_nodes);
+        let current: Vec<_> = self.roles().iter().map(of_role).collect();
+        let is_edited = self.meta.generation > 1;
+        replicas.iter().filter(|replica| is_edited && replica.pod.started && !replica.pod.is_leaving()).find(
+            |replica| {
+                // The pods of another operator have no fingerprint.
+                replica
+                    .pod
+                    .stamps
+                    .fingerprint
+                    .zip(current.get(replica.role))
+                    .is_some_and(|(own, all)| !all.contains(&own))
+            },
+        )
     }
 
     pub fn size(&self) -> u64 {
@@ -142,11 +181,14 @@ pub struct Replica {
 }
 
 #[derive(Clone, Debug, PartialEq)]
+#[expect(clippy::struct_excessive_bools, reason = "these are independent facts that the kubelet reports")]
 pub struct Container {
     pub name: String,
     /// How often the container has been started. It has a log from its first start on.
     pub runs: u64,
     pub is_running: bool,
+    /// Whether the kubelet has a log for `--previous`. While a restart is delayed, that is the latest run's.
+    pub has_previous_run: bool,
     /// Whether this run or the one before failed.
     pub has_failed: bool,
     /// Whether a later run has followed that failure.
@@ -185,6 +227,7 @@ impl Container {
             name: status["name"].as_str().unwrap_or_default().to_owned(),
             runs: if is_running || exit.is_some() { restarts.saturating_add(1) } else { 0 },
             is_running,
+            has_previous_run: status["lastState"]["terminated"]["containerID"].is_string(),
             has_failed: exit.is_some() && (has_failed("state") || has_failed("lastState")),
             was_restarted: has_failed("lastState") && !has_failed("state") && !status["state"]["waiting"].is_object(),
         }

@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use anyhow::Result;
 use futures::{StreamExt, stream};
 use k8s_openapi::jiff::Timestamp;
+use trainyard_api::common::Phase;
 use trainyard_engine::kinds::{KINDS, Kind};
 
 use super::api::{Filter, Found, Update};
@@ -23,10 +24,13 @@ pub struct Args {
     kinds: Vec<&'static Kind>,
     #[command(flatten)]
     scope: Scope,
+    /// Only jobs in these states, such as running or pending,failed
+    #[arg(long, value_delimiter = ',', value_parser = phase)]
+    state: Vec<Phase>,
     /// Go on, with a line for each change
     #[arg(short, long)]
     watch: bool,
-    /// Add goodput and bad nodes to the table, or print the jobs as the cluster has them
+    /// Add goodput and bad nodes, print only names, or print the jobs as the cluster has them
     #[arg(short, long, value_name = "FORMAT")]
     output: Option<Output>,
     /// Leave out the table's first line
@@ -37,15 +41,20 @@ pub struct Args {
 #[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
 enum Output {
     Wide,
+    Name,
     Json,
     Yaml,
 }
 
 impl Args {
+    fn shows(&self, job: &Job) -> bool {
+        self.state.is_empty() || self.state.contains(&job.phase())
+    }
+
     /// The format in which whole objects are printed, unless a table is wanted.
     fn format(&self) -> Option<Format> {
         match self.output? {
-            Output::Wide => None,
+            Output::Wide | Output::Name => None,
             Output::Json => Some(Format::Json),
             Output::Yaml => Some(Format::Yaml),
         }
@@ -56,12 +65,18 @@ pub async fn run(args: &Args, session: &Session<'_>) -> Result<Exit> {
     let (screen, filter, now) = (session.screen, args.scope.filter(session), Timestamp::now());
     let kinds: Vec<_> =
         KINDS.iter().copied().filter(|kind| args.kinds.is_empty() || args.kinds.contains(kind)).collect();
-    let found = session.api.jobs(&kinds, &filter).await?;
+    let mut found = session.api.jobs(&kinds, &filter).await?;
+    found.jobs.retain(|job| args.shows(job));
     let mut table = Table::new(args.scope.all_namespaces, args.output == Some(Output::Wide), !args.no_headers);
     match args.format() {
         Some(format) if args.watch => found.jobs.iter().try_for_each(|job| screen.print_object(format, &job.object))?,
         Some(format) => screen.print_list(format, found.jobs.iter().map(|job| &job.object))?,
-        None if found.jobs.is_empty() => screen.say([plain(select::none_found(&filter))]),
+        None if found.jobs.is_empty() => {
+            let states: Vec<_> = args.state.iter().map(Phase::to_string).collect();
+            let only = if states.is_empty() { String::new() } else { format!(" that are {}", states.join(" or ")) };
+            screen.say([plain(select::none_found(&filter) + &only)]);
+        }
+        None if args.output == Some(Output::Name) => screen.print(found.jobs.iter().map(|job| plain(job.handle()))),
         None => screen.print(table.add(found.jobs.iter().map(|job| Row::of(job, now)), screen.width())),
     }
     if found.forbidden.is_some() {
@@ -86,7 +101,8 @@ async fn watch(args: &Args, session: &Session<'_>, filter: &Filter, found: Found
         if let Some(format) = args.format() {
             return screen.print_object(format, &job.object);
         }
-        screen.print(table.add([row], screen.width()));
+        let is_name_only = args.output == Some(Output::Name);
+        screen.print(if is_name_only { vec![plain(job.handle())] } else { table.add([row], screen.width()) });
         Ok(())
     };
     let mut is_down = false;
@@ -100,10 +116,13 @@ async fn watch(args: &Args, session: &Session<'_>, filter: &Filter, found: Found
                     Some(_) => before.object != job.object,
                     None => table.cells(Row::of(before, now)) != table.cells(Row::of(&job, now)),
                 };
-                if shown.get(&job.meta.uid).is_none_or(has_changed) {
+                // A job that leaves the chosen states gets one last line, which says where it went.
+                if shown.remove(&job.meta.uid).map_or(args.shows(&job), |before| has_changed(&before)) {
                     print(&mut table, &job, Row::of(&job, now))?;
                 }
-                shown.insert(job.meta.uid.clone(), job);
+                if args.shows(&job) {
+                    shown.insert(job.meta.uid.clone(), job);
+                }
                 continue;
             }
             Update::Gone(object) => {
@@ -122,4 +141,10 @@ async fn watch(args: &Args, session: &Session<'_>, filter: &Filter, found: Found
         gone.iter().try_for_each(|job| print(&mut table, job, Row::of(job, now).deleted()))?;
     }
     Ok(())
+}
+
+fn phase(name: &str) -> Result<Phase, String> {
+    let all = [Phase::Pending, Phase::Running, Phase::Restarting, Phase::Suspended, Phase::Succeeded, Phase::Failed];
+    let phase = all.into_iter().find(|phase| phase.to_string().eq_ignore_ascii_case(name));
+    phase.ok_or_else(|| format!("use {}", all.map(|phase| phase.to_string().to_lowercase()).join(", ")))
 }

@@ -1,27 +1,36 @@
 //! The subcommands, one in each file. None of them knows a job kind by name.
 //!
 //! ```text
-//! files -> api -> job -> view -> text -> screen
+//! files, request, snapshot -> api -> job -> view -> text -> screen
 //! ```
 //!
-//! `api` makes every request to the API server, `screen` writes all output, and the modules between them are pure.
+//! `api` makes every request to the API server, and `screen` writes all output but that of `exec`. The modules between
+//! them are pure.
 
 mod api;
 mod attach;
 mod crds;
+mod delete;
+mod exec;
 mod files;
 mod job;
 mod list;
 mod logs;
 mod operator;
+mod port_forward;
 mod render;
+mod replica;
+mod request;
+mod results;
 mod run;
 mod screen;
 mod select;
 mod session;
+mod snapshot;
 mod stacks;
 mod status;
 mod suspend;
+mod terminal;
 #[cfg(test)]
 mod tests;
 mod text;
@@ -42,6 +51,8 @@ use self::select::Selection;
 use self::session::Session;
 
 const PLUGIN: &str = "kubectl-trainyard";
+const RUN_USAGE: &str =
+    "trainyard run [OPTIONS] --image <IMAGE> -- <COMMAND>...\n       trainyard run [OPTIONS] -f <FILE>";
 const EXIT_CODES: &str = "Exit codes: 0 succeeded, 1 a job failed, 2 an error, 3 timed out.";
 
 /// Runs distributed training jobs on Kubernetes.
@@ -58,8 +69,8 @@ struct Cli {
 enum Command {
     #[command(flatten)]
     OnJobs(OnJobs),
-    /// Check a manifest, and print what it would create, with no cluster
-    Render(render::Args),
+    /// Print what a manifest would create, or the manifest for a command, with no cluster
+    Render(Box<render::Args>),
     /// Run the operator, in a cluster or from a kubeconfig
     Operator(Box<operator::Args>),
     /// Print the CRDs
@@ -71,9 +82,9 @@ enum Command {
 
 #[derive(Debug, Subcommand)]
 enum OnJobs {
-    /// Apply a job, and show its progress and logs until it ends
-    #[command(after_help = EXIT_CODES)]
-    Run(run::Args),
+    /// Run a command or a manifest as a job, and follow it until it ends
+    #[command(after_help = EXIT_CODES, override_usage = RUN_USAGE)]
+    Run(Box<run::Args>),
     /// List the jobs of every kind
     #[command(aliases = ["ls", "get"])]
     List(list::Args),
@@ -91,29 +102,49 @@ enum OnJobs {
     Suspend(Selection),
     /// Start a suspended job again
     Resume(Selection),
+    /// Open a shell in one of a job's pods, or run a command there
+    Exec(exec::Args),
+    /// Reach a port of one of a job's pods from this machine
+    PortForward(port_forward::Args),
+    /// Delete jobs, and wait for their pods to go
+    Delete(delete::Args),
 }
 
 /// How a command ended.
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Exit {
-    Success = 0,
-    JobFailed = 1,
-    /// clap uses the same code for a mistake on the command line.
-    Error = 2,
-    TimedOut = 3,
-    /// This code and the next are the ones that a shell reports for SIGINT and SIGPIPE.
-    Interrupted = 130,
-    BrokenPipe = 141,
+    Success,
+    JobFailed,
+    Error,
+    TimedOut,
+    Interrupted,
+    BrokenPipe,
+    /// The exit code of a command that `exec` ran.
+    OfCommand(u8),
 }
 
 impl Exit {
+    fn code(self) -> u8 {
+        match self {
+            Self::Success => 0,
+            Self::JobFailed => 1,
+            // clap uses the same code for a mistake on the command line.
+            Self::Error => 2,
+            Self::TimedOut => 3,
+            // These two are the codes that a shell reports for SIGINT and SIGPIPE.
+            Self::Interrupted => 130,
+            Self::BrokenPipe => 141,
+            Self::OfCommand(code) => code,
+        }
+    }
+
     fn of(finished: &job::Job) -> Self {
         if finished.phase() == Phase::Succeeded { Self::Success } else { Self::JobFailed }
     }
 
     /// The exit code for several jobs: a failed job outranks an error, and an error outranks a time-out.
     fn worst(exits: Vec<Self>) -> Self {
-        exits.into_iter().filter(|&exit| exit != Self::Success).min_by_key(|&exit| exit as u8).unwrap_or(Self::Success)
+        exits.into_iter().filter(|&exit| exit != Self::Success).min_by_key(|exit| exit.code()).unwrap_or(Self::Success)
     }
 }
 
@@ -132,7 +163,7 @@ pub fn main() -> ExitCode {
     });
     match result.unwrap_or_else(|error| screen.fail(&error)) {
         Exit::Error if is_operator => ExitCode::FAILURE,
-        exit => ExitCode::from(exit as u8),
+        exit => ExitCode::from(exit.code()),
     }
 }
 
@@ -170,6 +201,9 @@ async fn on_jobs(command: OnJobs, connection: &Connection, screen: &Screen) -> R
         OnJobs::Wait(args) => wait::run(&args, session).await,
         OnJobs::Suspend(selection) => suspend::run(&selection, session, true).await,
         OnJobs::Resume(selection) => suspend::run(&selection, session, false).await,
+        OnJobs::Exec(args) => exec::run(&args, session).await,
+        OnJobs::PortForward(args) => port_forward::run(&args, session).await,
+        OnJobs::Delete(args) => delete::run(&args, session).await,
     }
 }
 

@@ -8,16 +8,17 @@ use trainyard_engine::render;
 use trainyard_engine::resource::SECRET;
 
 use super::Exit;
-use super::files::{self, Checked, Files, Invalid};
+use super::files::{self, Checked, Document, Invalid};
+use super::request::{Request, add_code};
 use super::screen::{Format, Screen};
+use super::snapshot::Snapshot;
+use super::text::{DIM, styled};
+use super::view::quoted;
 
 const NOT_SHOWN: &str = "(generated when the job starts)";
 
 #[derive(Debug, clap::Args)]
-#[command(mut_arg("paths", |arg| arg.required(true)))]
 pub struct Args {
-    #[command(flatten)]
-    files: Files,
     /// YAML documents, or one JSON List
     #[arg(short, long, value_name = "FORMAT", default_value = "yaml")]
     output: Format,
@@ -27,10 +28,18 @@ pub struct Args {
     /// Assume that the cluster has this gang scheduler, and that the operator was started with this flag
     #[arg(long, value_name = "NAME")]
     gang_scheduler_name: Option<String>,
+    #[command(flatten)]
+    request: Request,
 }
 
 pub fn run(args: &Args, namespace: Option<&str>, screen: &Screen) -> Result<Exit> {
-    let manifests = args.files.read()?;
+    let mut manifests = args.request.manifests()?;
+    // A manifest that is printed must not name Secrets, since only `run` creates them.
+    if let Some(folder) = args.request.code().filter(|_| !args.request.has_command()) {
+        let snapshot = Snapshot::take(folder)?;
+        add_code(&mut manifests, &snapshot)?;
+        manifests.warnings.extend(snapshot.warnings);
+    }
     let gang_scheduler = args.gang_scheduler_name.as_deref().filter(|name| !name.is_empty());
     let (mut blueprints, mut problems, mut warnings) = (Vec::new(), Vec::new(), manifests.warnings.clone());
     for (kind, document) in manifests.jobs() {
@@ -52,12 +61,29 @@ pub fn run(args: &Args, namespace: Option<&str>, screen: &Screen) -> Result<Exit
     if args.quiet {
         return Ok(Exit::Success);
     }
-    let mut objects = blueprints.iter().flat_map(objects);
-    match args.output {
-        Format::Yaml => objects.try_for_each(|object| screen.print_object(Format::Yaml, &object))?,
-        Format::Json => screen.print_list(Format::Json, &objects.collect::<Vec<_>>())?,
+    if !args.request.has_command() {
+        print(screen, args.output, blueprints.iter().flat_map(objects))?;
+        return Ok(Exit::Success);
+    }
+    let manifest = |Document { mut object, .. }| {
+        if let Some(namespace) = namespace {
+            object["metadata"]["namespace"] = namespace.into();
+        }
+        object
+    };
+    print(screen, args.output, manifests.documents.into_iter().map(manifest))?;
+    if let Some(folder) = args.request.code() {
+        let command = format!("{} run -f FILE --code {}", super::program(), quoted(&folder.to_string_lossy()));
+        screen.say([styled(DIM, format_args!("the code is not in this manifest: send it with `{command}`"))]);
     }
     Ok(Exit::Success)
+}
+
+fn print(screen: &Screen, format: Format, mut objects: impl Iterator<Item = Value>) -> Result<()> {
+    match format {
+        Format::Yaml => objects.try_for_each(|object| screen.print_object(Format::Yaml, &object)),
+        Format::Json => screen.print_list(Format::Json, &objects.collect::<Vec<_>>()),
+    }
 }
 
 /// Every object that the operator creates for a job, as it is once every pod runs. Pods are generated one at a time,

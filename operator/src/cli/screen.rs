@@ -20,7 +20,7 @@ pub enum Format {
     Yaml,
 }
 
-#[expect(clippy::struct_excessive_bools, reason = "these are independent cluster_info about the two streams")]
+#[expect(clippy::struct_excessive_bools, reason = "these are independent facts about the two streams")]
 pub struct Screen {
     out_colour: bool,
     err_colour: bool,
@@ -93,8 +93,12 @@ impl Screen {
         let mut out = io::stdout().lock();
         match out.write_all(text.as_bytes()).and_then(|()| out.flush()) {
             Ok(()) => {}
-            Err(error) if error.kind() == io::ErrorKind::BrokenPipe => std::process::exit(Exit::BrokenPipe as i32),
-            Err(error) => std::process::exit(self.fail(&anyhow::anyhow!("cannot write the output: {error}")) as i32),
+            Err(error) if error.kind() == io::ErrorKind::BrokenPipe => {
+                std::process::exit(Exit::BrokenPipe.code().into())
+            }
+            Err(error) => {
+                std::process::exit(self.fail(&anyhow::anyhow!("cannot write the output: {error}")).code().into())
+            }
         }
     }
 

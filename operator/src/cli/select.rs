@@ -99,11 +99,6 @@ impl Selection {
     /// Finds the selected jobs, without repeats. It is an error if there are none.
     pub async fn find(&self, session: &Session<'_>) -> Result<Vec<Job>> {
         let filter = self.scope.filter(session);
-        // An unset variable in a script, as in `-l "$LABELS"`, must not select every job.
-        ensure!(
-            filter.labels.as_ref().is_none_or(|it| !it.trim().is_empty()),
-            "-l is empty: give labels, or use --all"
-        );
         let mut jobs = Vec::new();
         for name in &self.jobs {
             jobs.push(name.find(session, filter.namespace.as_deref()).await?);
@@ -121,13 +116,21 @@ impl Selection {
             }
         }
         if jobs.is_empty() {
-            jobs = session.api.jobs(KINDS, &filter).await?.jobs;
-            ensure!(!jobs.is_empty(), none_found(&filter));
+            jobs = matching(session, &filter).await?;
         }
         let mut seen = HashSet::new();
         jobs.retain(|job| seen.insert(job.meta.uid.clone()));
         Ok(jobs)
     }
+}
+
+/// The jobs of every kind that pass a filter. It is an error if there are none.
+pub async fn matching(session: &Session<'_>, filter: &Filter) -> Result<Vec<Job>> {
+    // An unset variable in a script, as in `-l "$LABELS"`, must not select every job.
+    ensure!(filter.labels.as_ref().is_none_or(|it| !it.trim().is_empty()), "-l is empty: give labels, or use --all");
+    let jobs = session.api.jobs(KINDS, filter).await?.jobs;
+    ensure!(!jobs.is_empty(), none_found(filter));
+    Ok(jobs)
 }
 
 pub fn none_found(filter: &Filter) -> String {

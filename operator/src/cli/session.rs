@@ -22,6 +22,15 @@ pub enum Change {
     Deleted(String),
 }
 
+impl Change {
+    pub fn uid(&self) -> &str {
+        match self {
+            Self::Now(job) => &job.meta.uid,
+            Self::Deleted(uid) => uid,
+        }
+    }
+}
+
 impl<'a> Session<'a> {
     pub async fn open(connection: &'a Connection, screen: &'a Screen) -> Result<Self> {
         let api = Api::connect(connection).await?;

@@ -15,12 +15,13 @@ pub fn seeded(cases: u32) -> Config {
 #[rustfmt::skip]
 const FLAGS: &[&str] = &[
     "wait j --timeout", "logs j --since", "logs j --index", "logs j --tail", "status", "list -n",
-    "operator --default-recovery",
+    "operator --default-recovery", "delete j --grace-period", "port-forward j", "list --state", "run --sweep",
+    "run --volume", "run --env", "run --memory", "run --cpu", "run --kind", "run --name", "run --progress-pattern",
 ];
 #[rustfmt::skip]
 const PIECES: &[&str] = &[
     "18446744073709551615s", "1000ms", "0", "9999", "4294967296", "-", ",", ".", "/", " ", "h", "tfjob", "é",
-    "startTimeout: ",
+    "startTimeout: ", "=", ":", "Gi", "(?<step>",
 ];
 
 proptest! {

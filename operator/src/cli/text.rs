@@ -181,6 +181,16 @@ pub fn span(seconds: i64) -> String {
     }
 }
 
+/// A size in its largest unit, rounded up.
+pub fn bytes(size: u64) -> String {
+    let units = [("GiB", 1_u64 << 30), ("MiB", 1 << 20), ("KiB", 1 << 10)];
+    let Some((name, unit)) = units.into_iter().find(|(_, unit)| size >= *unit) else { return format!("{size} B") };
+    match size.saturating_mul(10).div_ceil(unit) {
+        tenths if tenths % 10 == 0 => format!("{} {name}", tenths / 10),
+        tenths => format!("{}.{} {name}", tenths / 10, tenths % 10),
+    }
+}
+
 /// A number with its noun.
 pub fn counted(number: impl fmt::Display, noun: &str) -> String {
     let number = number.to_string();

@@ -32,13 +32,16 @@ pub async fn run(args: &Args, session: &Session<'_>) -> Result<Exit> {
     let mut expiry = pin!(super::expiry(args.timeout));
     let mut exits = Vec::new();
     let mut open = BTreeMap::new();
-    let take = |job: Job, open: &mut BTreeMap<String, Job>| {
+    let mut finished = Vec::new();
+    let mut take = |job: Job, open: &mut BTreeMap<String, Job>| {
         if !job.is_finished() {
             open.insert(job.meta.uid.clone(), job);
             return None;
         }
         screen.print(progress::outcome(&job, &session.hints, Timestamp::now(), screen.width()));
-        Some(Exit::of(&job))
+        let exit = Exit::of(&job);
+        finished.push(job);
+        Some(exit)
     };
     exits.extend(args.selection.find(session).await?.into_iter().filter_map(|job| take(job, &mut open)));
 
@@ -72,5 +75,6 @@ pub async fn run(args: &Args, session: &Session<'_>) -> Result<Exit> {
             }
         }
     }
+    super::results::print(session, &finished).await;
     Ok(Exit::worst(exits))
 }

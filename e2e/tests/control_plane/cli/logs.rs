@@ -37,3 +37,18 @@ fn a_misspelt_container_is_not_waited_for_in_silence() {
     ns.kubelet("j-worker-0").run();
     ns.cli("logs -f j -c torch", "").refuses(mistake);
 }
+
+#[test]
+fn logs_that_went_with_their_pods_are_not_said_never_to_have_existed() {
+    let ns = namespace();
+    let stored = ns.apply(job("name: j", 1) + "  runPolicy: {recovery: {restart: Job}}");
+    let worker = ns.kubelet("j-worker-0");
+    worker.run();
+    ns.cli("logs j -p", "").refuses("no container of pytorchjob/j has been restarted");
+    worker.exit(1).replacement().run();
+    ns.cli("logs j -p", "").refuses("was restarted by the operator, so its containers have no previous run");
+    ns.cli("suspend j", "").exits(0);
+    stored.wait_condition("Suspended");
+    ns.wait_count("pods", 0);
+    ns.cli("logs j", "").refuses("is suspended, so it has no pods, and any logs went with them; see also");
+}

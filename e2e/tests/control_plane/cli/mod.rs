@@ -1,12 +1,16 @@
 //! The command line. The lines of logs need real pods, so they are tested on the node tier.
 
+mod code;
 mod connection;
+mod delete;
 mod inspect;
 mod logs;
 mod pods;
 mod render;
 mod run;
+mod shared_objects;
 mod steer;
+mod sweep;
 mod trouble;
 
 use std::fs;

@@ -106,3 +106,17 @@ fn a_closed_pipe_ends_a_command_quietly() {
         assert_eq!(Trainyard::start(&mut bash, job("name: j", 1000)).exits(141).err, "");
     }
 }
+
+#[test]
+fn the_manifests_that_need_gpus_are_accepted() {
+    let read = |file| std::fs::read_to_string(trainyard_e2e::repository().join(file)).unwrap();
+    let first_block = |page| read(page).split("```yaml\n").nth(1).unwrap().split("```").next().unwrap().to_owned();
+    for manifest in [first_block("README.md"), first_block("docs/kubeflow.md"), read("examples/pytorch/gpu.yaml")] {
+        let ns = namespace();
+        ns.cli("run -d -f -", manifest).exits(0);
+        let pods = ns.wait_count("pods", 2);
+        assert!(
+            pods.iter().all(|pod| pod["spec"]["containers"][0]["resources"]["limits"]["nvidia.com/gpu"].is_string())
+        );
+    }
+}

@@ -109,7 +109,7 @@ fn ctrl_c_leaves_the_job_running_and_only_the_same_files_attach_again() {
     let ended = run.interrupt();
     assert_eq!(ended.code, 130);
     let target = format!("pytorchjob/j -n {}", ns.name());
-    assert_has(&ended.err, &[&format!("trainyard logs -f {target}"), &format!("kubectl delete {target}")]);
+    assert_has(&ended.err, &[&format!("trainyard logs -f {target}"), &format!("trainyard delete {target}")]);
 
     ns.cli(RUN, job("name: j", 1).replace("train:1", "train:2")).refuses("under way with another spec");
     let script =

@@ -37,6 +37,7 @@ pub static BEHAVIOUR: Behaviour = Behaviour {
     reads: &[],
     gang_api: gang::chosen_api,
     requests: None,
+    starter: None,
     blueprint,
     status: status::FORMAT,
 };

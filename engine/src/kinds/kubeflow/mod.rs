@@ -17,6 +17,7 @@ use layout::{Layout, Replica};
 pub use pytorch_init::containers as pytorch_init_containers;
 use trainyard_api::kubeflow::{KubeflowSpec, labels};
 
+use super::starter::{Lead, Processes, Starter};
 use super::{Behaviour, StatusFormat, gang};
 use crate::blueprint::{Companion, Dependence, Membership, RoleId, Wiring};
 use crate::resource::{Resource, SERVICE};
@@ -39,6 +40,8 @@ trait Framework: Send + Sync + Sized + 'static {
     const CONTROLLER: &'static str;
     /// The types of object that its jobs own beside pods.
     const OWNS: &'static [&'static Resource] = &[SERVICE];
+    /// Its simplest job.
+    const STARTER: Starter = workers_only::<Self::Spec>();
 
     /// Reads the kind's own fields of the spec, whose roles have moved into the draft, and adjusts the draft.
     fn new(spec: Self::Spec, draft: &mut Draft<'_>) -> Self;
@@ -57,6 +60,10 @@ trait Framework: Send + Sync + Sized + 'static {
     }
 }
 
+const fn workers_only<S: KubeflowSpec>() -> Starter {
+    Starter { profile: S::PROFILE, lead: Lead::None, processes: Processes::Implied, unbuffers_python: true }
+}
+
 const fn behaviour<F: Framework>() -> Behaviour {
     Behaviour {
         framework: F::NAME,
@@ -66,6 +73,7 @@ const fn behaviour<F: Framework>() -> Behaviour {
         reads: &[],
         gang_api: gang::chosen_api,
         requests: None,
+        starter: Some(F::STARTER),
         blueprint: builder::blueprint::<F>,
         status: StatusFormat::COMMON,
     }

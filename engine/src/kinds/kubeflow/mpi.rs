@@ -12,6 +12,7 @@ use crate::blueprint::{
     Wiring,
 };
 use crate::kinds::run_policy;
+use crate::kinds::starter::{Lead, Processes, Starter};
 use crate::resource::{CONFIG_MAP, ROLE, ROLE_BINDING, Resource, SERVICE_ACCOUNT};
 
 const CONFIG_VOLUME: &str = "mpi-job-config";
@@ -45,6 +46,12 @@ impl Framework for Mpi {
     const NAME: &'static str = "mpi";
     const CONTROLLER: &'static str = "mpijob-controller";
     const OWNS: &'static [&'static Resource] = &[SERVICE_ACCOUNT, CONFIG_MAP, ROLE, ROLE_BINDING];
+    const STARTER: Starter = Starter {
+        lead: Lead::Launcher(LAUNCHER),
+        processes: Processes::Counted("slotsPerWorker"),
+        unbuffers_python: false,
+        ..super::workers_only::<Self::Spec>()
+    };
 
     fn new(spec: MPIJobSpec, draft: &mut Draft<'_>) -> Self {
         let mut mpi = Self {

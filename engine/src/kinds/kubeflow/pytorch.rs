@@ -7,6 +7,7 @@ use trainyard_api::kubeflow::{ElasticPolicy, PyTorchJobSpec};
 use super::layout::RoleLayout;
 use super::{API_VERSION, Draft, Framework, Layout, Replica, pytorch_init};
 use crate::blueprint::{Companion, Containers, Count, Dependence, Lifetime, Membership, RoleId, UpdatePolicy, Wiring};
+use crate::kinds::starter::{Lead, Processes, Starter};
 use crate::resource::{AUTOSCALER, Resource, SERVICE};
 
 const ALL: &Containers = &Containers::Regular;
@@ -24,6 +25,11 @@ impl Framework for PyTorch {
     const NAME: &'static str = "pytorch";
     const CONTROLLER: &'static str = "pytorchjob-controller";
     const OWNS: &'static [&'static Resource] = &[SERVICE, AUTOSCALER];
+    const STARTER: Starter = Starter {
+        lead: Lead::FirstNode(MASTER),
+        processes: Processes::CountedByLauncher("nprocPerNode"),
+        ..super::workers_only::<Self::Spec>()
+    };
 
     fn new(spec: PyTorchJobSpec, draft: &mut Draft<'_>) -> Self {
         let elastic = spec.elastic_policy;

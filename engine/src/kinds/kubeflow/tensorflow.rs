@@ -9,6 +9,7 @@ use trainyard_api::kubeflow::{KubeflowSpec, SuccessPolicy, TFJobSpec};
 use super::layout::RoleLayout;
 use super::{Draft, Framework, Layout, Replica};
 use crate::blueprint::{Containers, Count, Purpose, Wiring};
+use crate::kinds::starter::Starter;
 
 /// More than what `TF_CONFIG` holds beside its lists of addresses.
 const ENVELOPE_BYTES: usize = 256;
@@ -23,6 +24,7 @@ impl Framework for TensorFlow {
     type Spec = TFJobSpec;
     const NAME: &'static str = "tensorflow";
     const CONTROLLER: &'static str = "tfjob-controller";
+    const STARTER: Starter = Starter { unbuffers_python: false, ..super::workers_only::<Self::Spec>() };
 
     fn new(spec: TFJobSpec, draft: &mut Draft<'_>) -> Self {
         let dynamic = spec.enable_dynamic_worker == Some(true);

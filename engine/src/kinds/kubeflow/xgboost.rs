@@ -5,6 +5,7 @@ use trainyard_api::kubeflow::{KubeflowSpec, XGBoostJobSpec};
 
 use super::{Draft, Framework, Layout, Replica};
 use crate::blueprint::{Containers, Wiring};
+use crate::kinds::starter::{Lead, Starter};
 
 pub struct XGBoost;
 
@@ -12,6 +13,7 @@ impl Framework for XGBoost {
     type Spec = XGBoostJobSpec;
     const NAME: &'static str = "xgboost";
     const CONTROLLER: &'static str = "xgboostjob-controller";
+    const STARTER: Starter = Starter { lead: Lead::FirstNode(MASTER), ..super::workers_only::<Self::Spec>() };
 
     fn new(_: XGBoostJobSpec, draft: &mut Draft<'_>) -> Self {
         draft.give_ranks(&[MASTER, WORKER]);

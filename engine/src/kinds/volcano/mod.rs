@@ -39,6 +39,7 @@ pub static BEHAVIOUR: Behaviour = Behaviour {
     reads: &[VOLCANO_QUEUE],
     gang_api: |_| Some(VOLCANO_POD_GROUP),
     requests: Some(commands::API),
+    starter: None,
     blueprint,
     status: status::FORMAT,
 };

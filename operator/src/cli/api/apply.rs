@@ -9,10 +9,10 @@ use kube::discovery::{self, Scope};
 use serde_json::{Value, json};
 use trainyard_engine::resource::Resource;
 
-use super::patch::{self, Schema};
+use super::patch::Schema;
+use super::record::{content, patch_for, recorded};
 use super::{Api, Error, Object};
 
-const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 const MANAGER: &str = "trainyard";
 
 /// Where objects of one type are written. An unknown field is an error.
@@ -93,10 +93,27 @@ impl Target<'_> {
     }
 
     pub async fn create(&self, manifest: &Value) -> Result<Value, Error> {
+        self.post(&recorded(manifest)).await
+    }
+
+    /// Creates an object that no one will apply, or adds its owners to the one that already has its name.
+    pub async fn create_or_share(&self, object: &Value) -> Result<(), Error> {
+        match self.post(object).await {
+            Err(error) if error.code == Some(409) => {
+                let owners = json!({ "metadata": { "ownerReferences": object["metadata"]["ownerReferences"] } });
+                let name = object["metadata"]["name"].as_str().unwrap_or_default();
+                let params = PatchParams { dry_run: self.dry_run, ..PatchParams::default() };
+                self.api.call(self.objects.patch(name, &params, &Patch::Strategic(owners))).await.map(drop)
+            }
+            created => created.map(drop),
+        }
+    }
+
+    async fn post(&self, object: &Value) -> Result<Value, Error> {
         // kube's own parameters for a create have no field validation.
         let params = PostParams { dry_run: self.dry_run, field_manager: Some(MANAGER.to_owned()) };
         let request = async {
-            let body = recorded(manifest).to_string().into_bytes();
+            let body = object.to_string().into_bytes();
             let mut request =
                 Request::new(self.objects.resource_url()).create(&params, body).map_err(kube::Error::BuildRequest)?;
             let strict = format!("{}&fieldValidation=Strict", request.uri());
@@ -127,38 +144,4 @@ impl Target<'_> {
         let name = live["metadata"]["name"].as_str().unwrap_or_default();
         self.api.call(self.objects.patch(name, &params, &patch)).await.map(|object| object.json)
     }
-}
-
-fn patch_for(manifest: &Value, live: &Value, schema: Schema<'_>) -> Value {
-    let last = live["metadata"]["annotations"][LAST_APPLIED].as_str().and_then(|text| serde_json::from_str(text).ok());
-    patch::from_manifest(recorded(manifest), &last.unwrap_or_default(), schema)
-}
-
-/// An object without the fields that only the server and `apply` set. A manifest that was exported from a cluster has
-/// those fields too.
-fn content(object: &Value) -> Value {
-    let mut object = object.clone();
-    if let Some(fields) = object.as_object_mut() {
-        fields.remove("status");
-    }
-    let Some(metadata) = object.get_mut("metadata").and_then(Value::as_object_mut) else { return object };
-    for field in ["creationTimestamp", "generation", "managedFields", "resourceVersion", "uid"] {
-        metadata.remove(field);
-    }
-    match metadata.entry("annotations").or_insert(Value::Null) {
-        Value::Object(annotations) => drop(annotations.remove(LAST_APPLIED)),
-        none @ Value::Null => *none = json!({}),
-        _ => {}
-    }
-    object
-}
-
-/// A manifest with a copy of itself in the annotation where kubectl keeps the last applied configuration.
-fn recorded(manifest: &Value) -> Value {
-    let mut object = content(manifest);
-    let record = format!("{object}\n");
-    if let Some(Value::Object(annotations)) = object.pointer_mut("/metadata/annotations") {
-        annotations.insert(LAST_APPLIED.to_owned(), record.into());
-    }
-    object
 }

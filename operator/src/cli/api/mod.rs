@@ -5,6 +5,8 @@ mod apply;
 mod logs;
 mod object;
 mod patch;
+mod record;
+mod streams;
 mod watch;
 
 use std::cell::RefCell;
@@ -202,6 +204,18 @@ impl Api {
         match self.call(objects.delete(&job.meta.name, &DeleteParams::foreground().preconditions(only))).await {
             Err(error) if error.code != Some(404) => {
                 Err(error).with_context(|| format!("cannot delete {}", job.handle()))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Deletes a pod, or shortens the grace period of one that is already being deleted.
+    pub async fn delete_replica(&self, job: &Job, replica: &Replica, grace_seconds: u32) -> Result<()> {
+        let only = kube::api::Preconditions { uid: Some(replica.pod.uid.clone()), resource_version: None };
+        let params = DeleteParams::default().grace_period(grace_seconds).preconditions(only);
+        match self.call(self.objects(POD, Some(&job.meta.namespace)).delete(&replica.name, &params)).await {
+            Err(error) if !matches!(error.code, Some(404 | 409)) => {
+                Err(error).with_context(|| format!("cannot shorten the grace period of {}", replica.name))
             }
             _ => Ok(()),
         }

@@ -11,7 +11,7 @@ use trainyard_engine::kinds::Kind;
 use super::yaml::{Lines, join};
 
 /// One object, and where it was written.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Document {
     pub object: Value,
     pub(super) file: String,
@@ -23,6 +23,11 @@ pub struct Document {
 }
 
 impl Document {
+    /// An object that was made from flags, and so is in no file.
+    pub fn composed(object: Value) -> Self {
+        Self { object, file: String::new(), number: 1, within: String::new(), lines: Rc::default() }
+    }
+
     /// The string at a JSON pointer, or an empty one.
     pub fn text(&self, pointer: &str) -> &str {
         self.object.pointer(pointer).and_then(Value::as_str).unwrap_or_default()
@@ -51,6 +56,9 @@ impl Document {
         let path = join(&self.within, field);
         let line = self.lines.nearest(&path).map(|line| format!(":{line}")).unwrap_or_default();
         let path = if path.is_empty() { path } else { path + ": " };
+        if self.file.is_empty() {
+            return format!("{path}{message}");
+        }
         format!("{}{line}: document {}: {path}{message}", self.file, self.number)
     }
 

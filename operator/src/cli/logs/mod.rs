@@ -5,6 +5,7 @@ mod follow;
 mod kept;
 mod source;
 
+use std::cell::Cell;
 use std::collections::BTreeSet;
 use std::num::NonZeroUsize;
 use std::time::Duration;
@@ -13,15 +14,16 @@ use anyhow::{Context, Result, bail, ensure};
 pub use follow::Follower;
 use k8s_openapi::jiff::Timestamp;
 pub use source::{Prefix, Wanted};
-use trainyard_api::common::{Failure, IndexSet, MAX_REPLICAS};
+use trainyard_api::common::{Failure, IndexSet, MAX_REPLICAS, Phase};
 use trainyard_engine::KeptLog;
 use trainyard_engine::observed::PodSet;
 
-use self::source::ContainerChoice;
+use self::source::{ContainerChoice, Source};
 use super::Exit;
+use super::api::Filter;
 use super::attach::{self, Progress};
 use super::job::{Job, Replica};
-use super::select::JobName;
+use super::select::{self, JobName};
 use super::session::Session;
 use super::text::{DIM, Line, counted, last_drawn, plain, styled};
 use super::view::{self, incident};
@@ -30,7 +32,11 @@ use super::view::{self, incident};
 #[expect(clippy::struct_excessive_bools, reason = "these are flags")]
 pub struct Args {
     /// NAME, or KIND/NAME where two kinds have the name
-    job: JobName,
+    #[arg(required_unless_present = "selector")]
+    job: Option<JobName>,
+    /// Every job with these labels, such as team=vision
+    #[arg(short = 'l', long, value_name = "LABELS", conflicts_with_all = ["job", "attempt"])]
+    selector: Option<String>,
     /// Go on until the job ends, across restarts
     #[arg(short, long)]
     follow: bool,
@@ -52,7 +58,7 @@ pub struct Args {
     /// Every container, init containers too
     #[arg(long, conflicts_with = "container")]
     all_containers: bool,
-    /// The run before each container's latest restart
+    /// Each container's last run that ended, if the kubelet restarts it
     #[arg(short, long, conflicts_with = "follow")]
     previous: bool,
     /// Only the last lines of each replica [default: all]
@@ -79,10 +85,75 @@ pub struct Limit {
     max_log_requests: NonZeroUsize,
 }
 
+impl Limit {
+    /// How many of these jobs can have their logs followed, if they share the limit. It says so if that is not all.
+    pub fn shared_by<'a>(self, session: &Session<'_>, jobs: impl ExactSizeIterator<Item = &'a Job>) -> usize {
+        let (total, limit) = (jobs.len(), self.max_log_requests.get() as u64);
+        let sums = jobs.scan(0, |sum, job| {
+            *sum += job.size();
+            Some(*sum)
+        });
+        let followed = sums.take_while(|&sum| sum <= limit).count().max(1);
+        if followed < total {
+            let note = format!("following the logs of {followed} of {total} jobs; --max-log-requests raises the limit");
+            session.screen.say([styled(DIM, note)]);
+        }
+        followed
+    }
+}
+
 pub async fn run(args: &Args, session: &Session<'_>) -> Result<Exit> {
-    let job = args.job.find(session, Some(session.namespace())).await?;
-    let wanted = args.wanted(&job)?;
-    let tail = args.tail.filter(|&lines| lines >= 0);
+    if let Some(name) = &args.job {
+        return of_one(args, session, name.find(session, Some(session.namespace())).await?).await;
+    }
+    let filter = Filter { namespace: Some(session.namespace().to_owned()), name: None, labels: args.selector.clone() };
+    of_several(args, session, select::matching(session, &filter).await?).await
+}
+
+async fn of_several(args: &Args, session: &Session<'_>, mut jobs: Vec<Job>) -> Result<Exit> {
+    if args.failed {
+        jobs.retain(|job| job.root_cause().is_some());
+        ensure!(!jobs.is_empty(), "no replica of these jobs has failed");
+        for job in jobs {
+            of_one(args, session, job).await?;
+        }
+        return Ok(Exit::Success);
+    }
+    let (under_way, at_rest): (Vec<_>, Vec<_>) = jobs.into_iter().partition(|job| args.follow && !job.is_finished());
+    let mut sources = Vec::new();
+    for job in &at_rest {
+        sources.extend(args.sources(job, &args.wanted(job)?, &session.api.replicas(job).await?));
+    }
+    if let (true, Some(job)) = (sources.is_empty() && under_way.is_empty(), at_rest.first()) {
+        bail!(args.why_nothing(session, job));
+    }
+    backlog::print(session, &mut sources, args.tail(), |_| args.previous).await?;
+    let (with_logs, mut followed) = (args.limit.shared_by(session, under_way.iter()), Vec::new());
+    for job in under_way {
+        let mut logs = None;
+        if followed.len() < with_logs {
+            let (wanted, replicas) = (args.wanted(&job)?, session.api.replicas(&job).await?);
+            logs = Some(Follower::start(session, &job, wanted, args.limit, &replicas, args.tail()).await);
+        }
+        followed.push((job, logs));
+    }
+    Ok(follow(session, followed).await)
+}
+
+/// A job that fails is no error of this command's.
+async fn follow(session: &Session<'_>, jobs: Vec<(Job, Option<Follower<'_>>)>) -> Exit {
+    let exit = Cell::new(Exit::Success);
+    let on_end = |_: &Job, own| {
+        if own == Exit::Error {
+            exit.set(own);
+        }
+    };
+    attach::until_all_end(session, jobs, Progress::Incidents, on_end).await;
+    exit.get()
+}
+
+async fn of_one(args: &Args, session: &Session<'_>, job: Job) -> Result<Exit> {
+    let (wanted, tail) = (args.wanted(&job)?, args.tail());
     let mut replicas = session.api.replicas(&job).await?;
     if let Some(mistake) = args.unknown_container(&job, &replicas) {
         // Until a pod has reported its containers, the name may be that of one which a webhook adds.
@@ -108,13 +179,11 @@ pub async fn run(args: &Args, session: &Session<'_>) -> Result<Exit> {
     }
     if args.follow && !job.is_finished() {
         let follower = Follower::start(session, &job, wanted, args.limit, &replicas, tail).await;
-        attach::until_the_end(session, job, Some(follower), Progress::Incidents, |_| ()).await?;
-        return Ok(Exit::Success);
+        return Ok(follow(session, vec![(job, Some(follower))]).await);
     }
     replicas.retain(|replica| wanted.has(replica.role, replica.index));
-    let mut sources = wanted.sources(&job, &replicas);
-    sources.retain(|source| !args.previous || source.container.runs > 1);
-    ensure!(!sources.is_empty(), args.why_nothing(session, &job, &replicas));
+    let mut sources = args.sources(&job, &wanted, &replicas);
+    ensure!(!sources.is_empty(), args.why_nothing(session, &job));
     backlog::print(session, &mut sources, tail, |_| args.previous).await?;
     let waiting = replicas.iter().filter(|replica| !replica.pod.started && replica.pod.may_run()).count();
     if waiting > 0 {
@@ -170,31 +239,38 @@ fn is_failed_pod(replica: &Replica, failure: &Failure) -> bool {
 }
 
 impl Args {
+    fn tail(&self) -> Option<i64> {
+        self.tail.filter(|&lines| lines >= 0)
+    }
+
+    fn sources(&self, job: &Job, wanted: &Wanted, replicas: &[Replica]) -> Vec<Source> {
+        let mut sources = wanted.sources(job, replicas);
+        sources.retain(|source| !self.previous || source.container.has_previous_run);
+        sources
+    }
+
     fn wanted(&self, job: &Job) -> Result<Wanted> {
-        let role = |name: &String| {
-            job.roles().iter().position(|role| role.name.eq_ignore_ascii_case(name)).with_context(|| {
-                let known: Vec<_> = job.roles().iter().map(|role| role.name.to_lowercase()).collect();
-                format!("{} has no role {name}: use one of {}", job.handle(), known.join(", "))
-            })
-        };
         let containers = match &self.container {
             Some(name) => ContainerChoice::Named(name.clone()),
             None if self.all_containers => ContainerChoice::All,
             None => ContainerChoice::MainAndFailed,
         };
         let wanted = Wanted {
-            roles: self.role.iter().map(role).collect::<Result<_>>()?,
+            roles: self.role.iter().map(|name| job.role_named(name)).collect::<Result<_>>()?,
             indexes: self.index.clone(),
             containers,
             since: self.since.and_then(|age| Timestamp::now().checked_sub(age).ok()).filter(|it| it.as_second() > 0),
-            prefix: if self.no_prefix { Prefix::None } else { Prefix::Replica },
+            prefix: match (self.no_prefix, &self.selector) {
+                (true, _) => Prefix::None,
+                (false, Some(_)) => Prefix::Pod,
+                (false, None) => Prefix::Replica,
+            },
             timestamps: self.timestamps,
         };
         if let Some(indexes) = &self.index
             && wanted.pods(job).is_empty()
         {
-            let sizes: Vec<_> = job.roles().iter().map(|role| format!("{} has {}", role.name, role.replicas)).collect();
-            bail!("{} has no replica {indexes}: they count from 0, and {}", job.handle(), sizes.join(", "));
+            bail!(job.no_replica(indexes));
         }
         Ok(wanted)
     }
@@ -211,10 +287,17 @@ impl Args {
         })
     }
 
-    fn why_nothing(&self, session: &Session<'_>, job: &Job, replicas: &[Replica]) -> String {
+    fn why_nothing(&self, session: &Session<'_>, job: &Job) -> String {
         let handle = job.handle();
-        if self.previous && !replicas.is_empty() {
-            format!("no container of {handle} has been restarted: leave out --previous")
+        if job.phase() == Phase::Suspended {
+            let kept =
+                job.root_cause().map(|_| format!("; see also `{}`", session.hints.command("logs --failed", job)));
+            format!("{handle} is suspended, so it has no pods, and any logs went with them{}", kept.unwrap_or_default())
+        } else if self.previous && job.root_cause().is_some() && job.restarts() > 0 {
+            let command = session.hints.command("logs --failed", job);
+            format!("{handle} was restarted by the operator, so its containers have no previous run: use `{command}`")
+        } else if self.previous {
+            format!("no container of {handle} has been restarted in a pod that still exists: leave out --previous")
         } else if job.is_finished() {
             format!("{handle} has no logs left: see `{}`", session.hints.command("status", job))
         } else {

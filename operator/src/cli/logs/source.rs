@@ -223,6 +223,7 @@ mod tests {
             runs,
             has_failed,
             is_running: false,
+            has_previous_run: false,
             was_restarted: false,
         };
         let containers = [("init", 1, false), ("main", 1, false), ("broken", 1, true), ("late", 0, false)];

@@ -5,6 +5,7 @@ pub mod list;
 pub mod progress;
 mod replicas;
 pub mod status;
+pub mod sweep;
 #[cfg(test)]
 pub mod tests;
 pub mod training;
@@ -12,6 +13,7 @@ pub mod training;
 use trainyard_api::common::Phase;
 
 use super::job::Job;
+use super::request::CODE_ANNOTATION;
 use super::text::{BAD, BUSY, DIM, GOOD, Line, Style, WARY, plain, styled, table};
 
 /// Builds commands that the user can paste. They carry the flags that reach the same cluster and namespace.
@@ -39,11 +41,17 @@ impl Hints {
     }
 
     pub fn command(&self, verb: &str, job: &Job) -> String {
-        format!("{} {verb} {}{}", self.program, self.argument(job), self.flags)
+        self.command_on(verb, job.handle(), job)
+    }
+
+    /// A command on something in a job's namespace.
+    fn command_on(&self, verb: &str, argument: String, job: &Job) -> String {
+        format!("{} {verb} {}{}", self.program, self.located(argument, job), self.flags)
     }
 
     fn rerun(&self, job: &Job) -> String {
-        format!("{} run --replace -f {}{}", self.program, self.located("FILE".to_owned(), job), self.flags)
+        let has_code = job.meta.annotations.contains_key(CODE_ANNOTATION);
+        self.command_on("run --replace -f", if has_code { "FILE --code DIR" } else { "FILE" }.to_owned(), job)
     }
 
     /// A kubectl command about an object in a job's namespace.
@@ -60,7 +68,7 @@ impl Hints {
     }
 }
 
-fn quoted(word: &str) -> String {
+pub fn quoted(word: &str) -> String {
     let is_plain = word.chars().all(|it| it.is_alphanumeric() || "-_./:@".contains(it));
     if is_plain { word.to_owned() } else { format!("'{}'", word.replace('\'', r"'\''")) }
 }

@@ -7,6 +7,7 @@ use trainyard_engine::failure::ROOT_CAUSE;
 
 use super::{Hints, commands, incident, indented, remarks, style, training};
 use crate::cli::job::Job;
+use crate::cli::request::{Membership, SWEEP_LABEL};
 use crate::cli::text::{BAD, BOLD, BUSY, DIM, GOOD, Line, PLAIN, Style, WARY, counted, plain, span, styled, table};
 
 const BAR: usize = 20;
@@ -15,14 +16,27 @@ const MOST_REMARK_LINES: usize = 4;
 
 /// The live panel that `run` draws at the bottom of the terminal.
 pub fn panel(job: &Job, now: Timestamp, width: usize) -> Vec<Line> {
-    let frame = SPINNER[usize::try_from(now.subsec_millisecond() / 125).unwrap_or(0) % SPINNER.len()];
-    let mut lines = vec![styled(style(job.phase()), format_args!("{frame} ")).then(title(job, now))];
+    let mut lines = vec![spinner(job, now).then(title(job, now))];
     lines.extend(indented(table(job.roles().iter().map(|role| role_row(job, role)).collect())));
     lines.extend(training::bar(job, now).map(|bar| plain("  ").then(bar).clipped(width.saturating_sub(1))));
     if !remarks(job).is_empty() {
         lines.extend(plain("  ").flow_within(WARY, remarks(job), width.saturating_sub(1), MOST_REMARK_LINES));
     }
     lines
+}
+
+/// A job's one line in the panel of a sweep.
+pub fn brief(job: &Job, now: Timestamp) -> Line {
+    let line = spinner(job, now).then(title(job, now)).and(PLAIN, "  ");
+    match training::describe(job, now) {
+        Some(step) if remarks(job).is_empty() => line.and(PLAIN, step),
+        _ => line.and(WARY, remarks(job)),
+    }
+}
+
+fn spinner(job: &Job, now: Timestamp) -> Line {
+    let frame = SPINNER[usize::try_from(now.subsec_millisecond() / 125).unwrap_or(0) % SPINNER.len()];
+    styled(style(job.phase()), format_args!("{frame} "))
 }
 
 /// A job's name, phase, time and restarts.
@@ -114,12 +128,13 @@ pub(super) fn reason_and_cause(job: &Job) -> (&str, Option<&Failure>) {
     }
 }
 
-/// The commands for a job that `run` has stopped following.
+/// The commands for a job that `run` has stopped following. They are the same for all jobs of a sweep.
 pub fn reattach_commands(job: &Job, hints: &Hints) -> Vec<Line> {
-    let steps = vec![
-        ("Follow it", hints.command("logs -f", job)),
-        ("Wait for it", hints.command("wait", job)),
-        ("Delete it", hints.kubectl("delete", job.handle(), job)),
-    ];
-    std::iter::once(plain(format_args!("{} goes on in the cluster.", job.handle()))).chain(commands(steps)).collect()
+    let (subject, argument) = match Membership::of(&job.meta) {
+        Some(Membership { sweep, .. }) => (format!("The sweep {sweep}"), format!("-l {SWEEP_LABEL}={sweep}")),
+        None => (job.handle(), job.handle()),
+    };
+    let steps = [("Follow it", "logs -f"), ("Wait for it", "wait"), ("Delete it", "delete")];
+    let steps = steps.map(|(purpose, verb)| (purpose, hints.command_on(verb, argument.clone(), job))).into();
+    std::iter::once(plain(format_args!("{subject} goes on in the cluster."))).chain(commands(steps)).collect()
 }

@@ -1,0 +1,1 @@
+"""A model that tells two spirals apart."""
