@@ -8,7 +8,7 @@ use std::time::Duration;
 use anyhow::Result;
 use tokio::sync::{Semaphore, watch};
 use tokio::task::{AbortHandle, JoinSet};
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 use tracing::debug;
 use trainyard_agent::protocol::{Message, Order};
 use trainyard_engine::agents::{Command, News};
@@ -25,6 +25,8 @@ const OPEN_TIMEOUT: Duration = Duration::from_secs(5);
 const FIRST_RETRY: Duration = Duration::from_millis(100);
 const RETRY_AFTER_A_BREAK: Duration = Duration::from_millis(500);
 const LONGEST_RETRY: Duration = Duration::from_secs(20);
+/// An API server that is starting forbids everything for a moment, so a refusal counts only if it lasts this long.
+const LASTING_REFUSAL: Duration = Duration::from_secs(3);
 /// An agent has only a few things to say about each order. Beyond that, a connection is read once a second.
 const MESSAGES_PER_ORDER: u32 = 8;
 
@@ -120,7 +122,7 @@ impl Keeper {
             self.tell(News::Obstacle("the operator has as many agents as its --agent-connections allows"));
         }
         let Ok(_connection) = limits.connections.acquire().await else { return };
-        let mut delay = FIRST_RETRY;
+        let (mut delay, mut forbidden_since) = (FIRST_RETRY, None);
         loop {
             let opening = limits.opening.acquire().await;
             // This future is large, and is needed only for a moment.
@@ -128,15 +130,16 @@ impl Keeper {
                 timeout(OPEN_TIMEOUT, Box::pin(self.shared.client.connect_to_agent(&self.job.namespace, &self.pod)))
                     .await;
             drop(opening);
+            let is_forbidden = matches!(&opened, Ok(Err(kube::Error::Api(status))) if status.code == 403);
+            forbidden_since = is_forbidden.then(|| forbidden_since.unwrap_or_else(Instant::now));
+            if forbidden_since.is_some_and(|since| since.elapsed() >= LASTING_REFUSAL) {
+                self.tell(News::Obstacle("the operator lacks the right to use pods/portforward"));
+            }
             let error = match opened {
                 Ok(Ok(connection)) => match self.converse(connection, &mut delay).await {
                     Ok(()) => return,
                     Err(error) => error.to_string(),
                 },
-                Ok(Err(kube::Error::Api(status))) if status.code == 403 => {
-                    self.tell(News::Obstacle("the operator lacks the right to use pods/portforward"));
-                    status.message
-                }
                 Ok(Err(error)) => error.to_string(),
                 Err(_) => "no answer".to_owned(),
             };
