@@ -5,10 +5,12 @@ use crate::operator;
 use crate::sandbox::{Image, programs};
 
 /// Every image, with the word that `cargo sandbox --image` takes for it.
-pub const ALL: [(&str, Image); 5] = [
+pub const ALL: [(&str, Image); 7] = [
     ("xgboost", XGBOOST),
     ("frameworks", FRAMEWORKS),
     ("openmpi4", OPEN_MPI_4),
+    ("openmpi5", OPEN_MPI_5),
+    ("mpich", MPICH),
     ("kubectl-delivery", KUBECTL_DELIVERY),
     ("operator", OPERATOR),
 ];
@@ -52,6 +54,18 @@ pub const OPEN_MPI_4: Image = Image {
     names: &["docker.io/library/debian:12-slim"],
     debian: &["openmpi-bin", "openssh-client", "openssh-server", "python3-mpi4py", "python3-numpy"],
     ..Image::BASE
+};
+
+/// Debian's ssh, and the Open MPI 5 of [`FRAMEWORKS`] in `/opt/env`.
+pub const OPEN_MPI_5: Image =
+    Image { names: &["localhost/openmpi5:sandbox"], conda: FRAMEWORKS.conda, pypi: FRAMEWORKS.pypi, ..OPEN_MPI_4 };
+
+/// Debian's ssh, and MPICH in `/opt/env`.
+pub const MPICH: Image = Image {
+    names: &["localhost/mpich:sandbox"],
+    conda: &["python=3.12", "pip"],
+    pypi: &["mpich==5.0.2", "mpi4py==4.1.2", "numpy"],
+    ..OPEN_MPI_4
 };
 
 /// Hands kubectl to an MPI launcher.

@@ -9,7 +9,7 @@ use std::time::Duration;
 use std::{env, fs};
 
 use anyhow::{Context, Result, anyhow, ensure};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::sandbox::{Daemon, OPERATOR_NAMESPACE, Port, Relay, Run, Sandbox, Tier, progress};
 use crate::{images, repository};
@@ -62,7 +62,23 @@ fn build(program: &str, subcommand: &[&str], last_arguments: &[&str]) -> Result<
 
 /// Installs the CRDs and the operator's account with its shipped rights, but runs no operator.
 pub fn install(sandbox: &Sandbox) -> Result<()> {
-    sandbox.kubectl().args(["apply", "--kustomize"]).arg(repository().join("manifests/overlays/all-in-one")).run()?;
+    install_with(sandbox, &[])
+}
+
+/// Applies the manifests for all kinds, with these further components.
+pub fn apply_manifests(sandbox: &Sandbox, components: &[&str]) -> Result<()> {
+    // kustomize takes no absolute path.
+    let folder = tempfile::tempdir()?;
+    std::os::unix::fs::symlink(repository().join("manifests"), folder.path().join("manifests"))?;
+    let components: Vec<_> = components.iter().map(|name| format!("manifests/components/{name}")).collect();
+    let kustomization = json!({ "resources": ["manifests/overlays/all-in-one"], "components": components });
+    fs::write(folder.path().join("kustomization.yaml"), kustomization.to_string())?;
+    sandbox.kubectl().args(["apply", "--kustomize"]).arg(folder.path()).run().map(drop)
+}
+
+/// Does what [`install`] does, with these further components.
+pub fn install_with(sandbox: &Sandbox, components: &[&str]) -> Result<()> {
+    apply_manifests(sandbox, components)?;
     sandbox.kubectl().args(["delete", "deployments", "--all", "--namespace", OPERATOR_NAMESPACE]).run()?;
     sandbox.kubectl().args(["wait", "--for=condition=Established", "--timeout=3m", "crds", "--all"]).run()?;
     // kubectl does not refresh its list of types for a category that it does not know.

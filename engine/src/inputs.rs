@@ -129,8 +129,12 @@ impl<'a> Inputs<'a> {
         Some(scheduling)
     }
 
-    /// Whether the gang scheduler, if there is one, lets the job create pods.
+    /// Whether Kueue and the gang scheduler, where the job has either, let it create pods.
     pub fn is_admitted(&self, state: &JobState) -> bool {
+        !state.awaits_quota() && self.gang_is_admitted(state)
+    }
+
+    fn gang_is_admitted(&self, state: &JobState) -> bool {
         self.blueprint.gang.as_ref().is_none_or(|gang| !gang.needs_admission)
             || (self.group_is(|group| !group.is_queued()) && !self.must_queue_again(state))
     }

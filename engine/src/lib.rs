@@ -47,7 +47,7 @@ use self::resource::Resource;
 pub use self::state::phase_of;
 use self::state::{JobState, Transition};
 pub use self::supervise::{Evidence, KeptLog, LogWork, Usage};
-pub use self::work::{NewReplica, Removal, RemovalMode, Work};
+pub use self::work::{NewReplica, Removal, RemovalMode, Work, WorkloadPatch};
 
 /// Decides what to record and what to do about one job. `training` is the stored one too.
 pub fn plan(
@@ -64,7 +64,10 @@ pub fn plan(
     let supervise::Supervised { training, logs, usage } = supervise::supervise(&inputs, &state, &transitions);
     let (work, waits) = converge::converge(&inputs, &state, &training);
     let report = report::report(&inputs, stored, &state, &training, &transitions, &waits);
+    let rests_on_absence = rests_on_absence || (work.frees_quota && work.writes());
+    let creates_a_workload = work.companions.iter().any(|companion| companion.resource == resource::WORKLOAD);
     Plan {
+        rests_on_workloads: creates_a_workload || transitions.iter().any(Transition::rests_on_workloads),
         store_first: transitions.iter().any(Transition::is_decision) || report.status.phase != stored.phase,
         rests_on_absence,
         absent_pods: if rests_on_absence { inputs.pods.absent() } else { Vec::new() },

@@ -23,6 +23,8 @@ pub struct Plan {
     pub rests_on_absence: bool,
     /// If so, the names of the replicas for which it knows of no pod.
     pub absent_pods: Vec<String>,
+    /// Whether the plan acts on the job's Workloads, or on its having none. It then holds only if a live read agrees.
+    pub rests_on_workloads: bool,
     /// The latest time-out that the plan acts on. It holds only if the cache has all that had happened by then.
     pub rests_on_expiry: Option<Timestamp>,
     /// The writes that bring the cluster in line with the status.

@@ -54,6 +54,9 @@ resources! {
     VOLCANO_QUEUE: "scheduling.volcano.sh/v1beta1" "Queue" "queues";
     VOLCANO_COMMAND: "bus.volcano.sh/v1alpha1" "Command" "commands";
     COSCHEDULING_POD_GROUP: "scheduling.x-k8s.io/v1alpha1" "PodGroup" "podgroups";
+    WORKLOAD: "kueue.x-k8s.io/v1beta2" "Workload" "workloads";
+    RESOURCE_FLAVOR: "kueue.x-k8s.io/v1beta2" "ResourceFlavor" "resourceflavors";
+    WORKLOAD_PRIORITY_CLASS: "kueue.x-k8s.io/v1beta2" "WorkloadPriorityClass" "workloadpriorityclasses";
 }
 
 /// The PodGroup APIs.

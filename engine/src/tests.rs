@@ -48,6 +48,7 @@ impl Job {
             ],
             policy: Policy::default(),
             gang: None,
+            quota: None,
             obstacle: None,
             problems: Vec::new(),
             warnings: Vec::new(),

@@ -22,6 +22,10 @@ pub struct Work {
     pub companions: Vec<Companion>,
     /// Pods and Services to create.
     pub replicas: Vec<NewReplica>,
+    /// A change to the status of the job's Workload.
+    pub workload_patch: Option<WorkloadPatch>,
+    /// Whether that change, or a removal, gives the job's quota back because it has no pod left that may run.
+    pub frees_quota: bool,
     /// The writes that are still wanted and have a refusal on record, whether or not they are tried again now.
     pub refused: Vec<Target>,
     /// Nodes on which a pod will not terminate. The next plan should know whether they are reachable.
@@ -33,8 +37,17 @@ impl Work {
     pub fn writes(&self) -> bool {
         let creates = !self.companions.is_empty() || !self.replicas.is_empty();
         let changes = !self.removals.is_empty() || !self.updates.is_empty() || !self.strayed_pods.is_empty();
-        self.delete_job || creates || changes
+        self.delete_job || creates || changes || self.workload_patch.is_some()
     }
+}
+
+/// A change to the status of a Workload.
+#[derive(Clone, Debug, PartialEq)]
+pub struct WorkloadPatch {
+    /// The Workload's name.
+    pub name: String,
+    /// A merge patch, with the `resourceVersion` of the state that it was worked out from.
+    pub patch: serde_json::Value,
 }
 
 /// An object to delete, or a pod to stop.

@@ -57,6 +57,13 @@ rules:
   - apiGroups: [scheduling.volcano.sh, scheduling.x-k8s.io]
     resources: [podgroups]
     verbs: [get, list, watch, create, patch, delete]
+  # A job in one of Kueue's queues gets a Workload, part of whose status is its creator's to write.
+  - apiGroups: [kueue.x-k8s.io]
+    resources: [workloads]
+    verbs: [get, list, watch, create, patch, delete]
+  - apiGroups: [kueue.x-k8s.io]
+    resources: [workloads/status]
+    verbs: [patch]
   # An MPI launcher may exec into its workers, and Kubernetes lets an account grant only what it holds.
   - apiGroups: [rbac.authorization.k8s.io]
     resources: [roles, rolebindings]
@@ -96,6 +103,9 @@ rules:
     verbs: [list, watch]
   - apiGroups: [scheduling.volcano.sh]
     resources: [queues]
+    verbs: [list, watch]
+  - apiGroups: [kueue.x-k8s.io]
+    resources: [resourceflavors, workloadpriorityclasses]
     verbs: [list, watch]
   # Whether the node of a pod that will not terminate can still be reached.
   - apiGroups: [""]

@@ -19,6 +19,10 @@ dask: false
 volcanoJob: false
 # The CRD of Volcano's Command, for a cluster without Volcano.
 volcanoCommand: false
+# MPIJob as mpi-operator's kubeflow.org/v2beta1 too. Where Kueue or mpi-operator runs, read docs/migration.md first.
+mpiV2beta1: false
+# With that, the version in which MPIJobs are stored: v2beta1 where mpi-operator has run.
+mpiStorageVersion: v1
 
 # Whether this release installs and upgrades the CRDs. It never deletes them.
 crds: true

@@ -34,4 +34,4 @@ pub use status::{Failure, JobStatus, Ledger, Phase, ReplicaStatus, Retry, Schedu
 pub use supervision::{BadNodePolicy, Supervision};
 pub use template::{PodSpec, PodTemplate};
 pub use time::{Period, Seconds, TimeState};
-pub use training::{InPlace, NodeFault, Progress, SlowStop, Training};
+pub use training::{InPlace, KueueStatus, NodeFault, Progress, SlowStop, Training};

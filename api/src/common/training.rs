@@ -52,6 +52,28 @@ pub struct Training {
     /// What the operator must remember of restarts in place.
     #[serde(default, skip_serializing_if = "is_default")]
     pub in_place: InPlace,
+    /// The job's standing with Kueue.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub kueue: KueueStatus,
+}
+
+/// A job's standing with Kueue.
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct KueueStatus {
+    /// The LocalQueue whose quota the job needs, if its Workload is Trainyard's to create.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub queue: Option<String>,
+    /// The UID of that Workload, while the job runs on its quota.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub admitted_workload: Option<String>,
+    /// How many of the job's `disruptions` were evictions by Kueue. They do not count towards `disruptionLimit`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub evictions: u32,
+    /// Whether Kueue has created a Workload for the job itself, and so suspends and resumes it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub managed_by_kueue: bool,
 }
 
 /// What the operator must remember of a job's restarts in place.

@@ -115,7 +115,7 @@ impl Profile {
     }
 }
 
-fn service_name_rule() -> ValidationRule {
+pub(super) fn service_name_rule() -> ValidationRule {
     let fix = "metadata.name names Services: start it with a letter, and use no dots";
     rule("self.metadata.name.matches('^[a-z][-a-z0-9]*$')", fix)
 }

@@ -6,6 +6,7 @@
 mod crd;
 mod jax;
 mod mpi;
+pub mod mpi_v2beta1;
 mod paddle;
 mod profile;
 mod pytorch;

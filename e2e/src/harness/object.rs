@@ -66,6 +66,11 @@ impl Object {
         &self.name
     }
 
+    /// The cluster that it is in.
+    pub fn cluster(&self) -> &Cluster {
+        &self.cluster
+    }
+
     /// Its path on the API server, to which a subresource can be added.
     pub fn path(&self) -> &str {
         &self.path

@@ -9,5 +9,6 @@ mod dask;
 mod engine;
 mod gang;
 mod kubeflow;
+mod kueue;
 mod platform;
 mod volcano;

@@ -52,6 +52,13 @@ fn trainyard_run_follows_an_example_to_its_result() {
 }
 
 #[test]
+fn a_queue_s_label_changes_nothing_without_kueue() {
+    let Some(trial) = Trial::start(&[XGBOOST]) else { return };
+    trial.apply_example("xgboost/kueue.yaml").wait_condition("Succeeded");
+    trial.assert_trained_by(&["queued-master-0", "queued-worker-0", "queued-worker-1"]);
+}
+
+#[test]
 fn lightgbm_trains() {
     assert_example_trains("lightgbm/job.yaml", &["lightgbm-master-0", "lightgbm-worker-0", "lightgbm-worker-1"]);
 }

@@ -9,7 +9,7 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 use trainyard_e2e::sandbox::{Image, OPERATOR_NAMESPACE, Run};
-use trainyard_e2e::{Cluster, Json, Namespace, OrFail, eventually_within, images, repository};
+use trainyard_e2e::{Cluster, Json, Namespace, OrFail, eventually_within, images, operator};
 
 /// Frameworks that share too few cores run into their own time-outs.
 const TESTS_AT_ONCE: usize = 2;
@@ -17,8 +17,7 @@ const PATIENCE: Duration = Duration::from_mins(5);
 
 static CLUSTER: LazyLock<Option<Cluster>> = LazyLock::new(|| {
     let cluster = Cluster::with_node(&[images::OPERATOR])?;
-    let overlay = repository().join("manifests/overlays/all-in-one");
-    cluster.kubectl().args(["apply", "--kustomize"]).arg(overlay).run().or_fail();
+    operator::apply_manifests(&cluster, &["mpi-v2beta1"]).or_fail();
     wait_for_operator(&cluster);
     cluster.restart_controllers().or_fail();
     Some(cluster)

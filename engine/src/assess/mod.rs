@@ -5,6 +5,7 @@ pub mod in_place;
 pub mod inquiry;
 pub mod nodes;
 mod pods;
+pub mod quota;
 pub mod silence;
 pub mod stacks;
 pub mod steps;

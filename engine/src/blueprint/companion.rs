@@ -23,7 +23,7 @@ pub struct Companion {
 pub enum Lifetime {
     /// It exists for as long as the job does.
     Job,
-    /// It exists until the job is suspended or ends.
+    /// It exists until the job is suspended, loses its quota or ends.
     Run,
 }
 

@@ -1,6 +1,7 @@
 //! All that the engine knows of a job. A kind turns a spec into a [`Blueprint`], and does nothing else.
 
 mod companion;
+mod quota;
 mod resources;
 mod role;
 mod rule;
@@ -12,6 +13,7 @@ use std::time::Duration;
 
 pub use companion::{Companion, Dependence, Lifetime, LivePod, Membership, UpdatePolicy};
 use k8s_openapi::jiff::Timestamp;
+pub use quota::{Claim, Quota};
 pub use resources::Resources;
 pub use role::{Cleanup, Naming, Need, Purpose, ReplicaNames, Role, RoleId, StartAfter};
 pub(crate) use rule::RuleTable;
@@ -70,6 +72,8 @@ pub struct Blueprint {
     pub policy: Policy,
     /// Its PodGroup, which [`Parts::companions`] also lists.
     pub gang: Option<Gang>,
+    /// What it asks of Kueue, if it has to do with a queue there.
+    pub quota: Option<Quota>,
     /// Something that the cluster lacks for it, as a message. While it is set, nothing is created.
     pub obstacle: Option<String>,
     /// What is wrong with its spec. The rest of the blueprint takes a bad setting as unset.
@@ -139,6 +143,8 @@ pub struct Quorum {
 pub struct Policy {
     /// Another controller runs the job, so nothing is written.
     pub managed_elsewhere: bool,
+    /// Why the job must be left as another operator left it. Only this message is written.
+    pub left_alone: Option<&'static str>,
     /// The spec holds the job without pods.
     pub suspend: bool,
     /// How many counted restarts are allowed.
@@ -167,6 +173,10 @@ pub struct Policy {
     pub agent: AgentPolicy,
     /// How many replicas it needs in order to train, if not all.
     pub fewest_replicas: Option<u32>,
+    /// Whether roles with equal needs are one pod set to Kueue, which allows only a few.
+    pub shares_pod_sets: bool,
+    /// The reasons for failing that its Failed condition has a reason of its own for, each with that reason.
+    pub failure_reasons: &'static [(&'static str, &'static str)],
 }
 
 /// Whether a job's pods get the agent, with which it restarts in place.

@@ -11,6 +11,10 @@ pub struct Wiring {
     pub annotations: Labels,
     /// Fields of the pod's spec, for where the template leaves them unset or empty.
     pub defaults: Vec<(&'static str, Value)>,
+    /// Fields that are laid over the pod's spec. A map is merged, a list is extended, and any other value is replaced.
+    pub overlays: Vec<Value>,
+    /// The keys of labels that the pod must not have, wherever they come from.
+    pub dropped_labels: Vec<&'static str>,
     /// Volumes, after the template's.
     pub volumes: Vec<Value>,
     /// Init containers, after the template's. [`Self::additions`] do not reach them.
@@ -33,6 +37,12 @@ impl Wiring {
     /// Gives some containers a variable, unless the user gave them one of the same name.
     pub fn env_unless_set(&mut self, to: &Containers, name: &str, value: impl std::fmt::Display) {
         self.add(to, Addition::EnvUnlessSet(json!({ "name": name, "value": value.to_string() })));
+    }
+
+    /// Makes the pod `<host>.<service>` in the cluster's DNS, where its peers' short names then resolve too.
+    pub fn join_subdomain(&mut self, host: &str, service: &str, namespace: &str, cluster_domain: Option<&str>) {
+        let search = format!("{service}.{namespace}.svc.{}", cluster_domain.unwrap_or("cluster.local"));
+        self.overlays.push(json!({ "hostname": host, "subdomain": service, "dnsConfig": { "searches": [search] } }));
     }
 
     /// Mounts a volume in some containers.

@@ -24,7 +24,7 @@ pub fn membership<'a>(inputs: &'a Inputs<'a>, state: &JobState) -> Membership<'a
 }
 
 pub fn is_wanted(companion: &Companion, state: &JobState) -> bool {
-    companion.lifetime == Lifetime::Job || state.is_active()
+    companion.lifetime == Lifetime::Job || (state.is_active() && !state.awaits_quota())
 }
 
 /// Creates the missing ones of the companions that are watched, and updates those that are out of date.

@@ -5,6 +5,7 @@ mod companions;
 mod refusals;
 mod removals;
 mod replicas;
+mod workload;
 
 use trainyard_api::common::Training;
 
@@ -34,6 +35,7 @@ pub fn converge<'a>(inputs: &'a Inputs<'a>, state: &JobState, training: &Trainin
         waits.extend(wait::for_others(inputs, state));
         waits.extend(wait::for_training(inputs, state, training));
     }
+    waits.extend(wait::for_kueue(inputs, state));
     // A bad setting holds back no pod, and a held job wants none, but the user must still hear of either.
     if !state.is_finished() && !waits.iter().any(|wait| matches!(wait, Wait::InvalidEdit(_))) {
         waits.extend(inputs.blueprint.problems.first().map(Wait::InvalidEdit));
@@ -60,10 +62,11 @@ fn add_writes<'a>(inputs: &'a Inputs<'a>, state: &JobState, work: &mut Work, wai
     work.commands = agents::commands(inputs, state, &spared);
     removals::remove_pods(inputs, state, &spared, work);
     removals::remove_objects(inputs, state, &wanted, work);
+    workload::add_writes(inputs, state, work);
 
     // What an invalid spec asks for cannot be told, and an obstacle would make creating it pointless.
     let is_frozen = inputs.pods.frozen && state.is_active();
-    let may_create = state.is_active() && !is_frozen && inputs.blueprint.obstacle.is_none();
+    let may_create = state.is_active() && !state.awaits_quota() && !is_frozen && inputs.blueprint.obstacle.is_none();
     if !is_frozen {
         companions::add_watched(inputs, state, wanted, may_create, work);
     }

@@ -7,7 +7,7 @@ use k8s_openapi::jiff::Timestamp;
 use crate::blueprint::{Companion, Dependence, RoleId};
 use crate::inputs::Inputs;
 use crate::observed::{Refusal, RefusalCause, Target, Write};
-use crate::resource::{POD, Resource, SERVICE};
+use crate::resource::{POD, Resource, SERVICE, WORKLOAD};
 use crate::wait::Wait;
 use crate::work::{NewReplica, RemovalMode, Work};
 
@@ -26,6 +26,7 @@ pub fn postpone_refused<'a>(inputs: &'a Inputs<'a>, work: &mut Work) -> Vec<Wait
         removal.mode == RemovalMode::Stop || !gate.must_wait(Write::Delete, removal.resource, &removal.name)
     });
     work.strayed_pods.retain(|name| !gate.must_wait(Write::Update, POD, name));
+    work.workload_patch.take_if(|patch| gate.must_wait(Write::Update, WORKLOAD, &patch.name));
 
     let mut blocked_roles = BTreeSet::new();
     let mut may_write = |write, companion: &Companion, harmed: Dependence| {

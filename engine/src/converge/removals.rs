@@ -8,7 +8,7 @@ use crate::blueprint::{Cleanup, Companion, OnResume, Purpose};
 use crate::inputs::{Inputs, TERMINATION_SLACK};
 use crate::observed::{Pod, Trouble};
 use crate::pod_index::{ReplicaPod, RolePods};
-use crate::resource::{POD, SERVICE};
+use crate::resource::{POD, SERVICE, WORKLOAD};
 use crate::state::{Budget, JobState, Lifecycle, Outcome, Verdict};
 use crate::wait;
 use crate::work::RemovalMode::{self, Delete, Force, Stop};
@@ -147,7 +147,7 @@ fn force_pods_off_lost_nodes(inputs: &Inputs<'_>, work: &mut Work) {
 /// Deletes the companions and Services that the job no longer wants.
 pub fn remove_objects(inputs: &Inputs<'_>, state: &JobState, wanted: &[Companion], work: &mut Work) {
     let broken_group = if inputs.must_queue_again(state) { inputs.group().map(|group| &group.uid) } else { None };
-    for (&resource, objects) in &inputs.observed.owned.objects {
+    for (&resource, objects) in inputs.observed.owned.objects.iter().filter(|(resource, _)| **resource != WORKLOAD) {
         for (name, object) in objects.iter().filter(|(_, object)| !object.leaving) {
             let is_unwanted = match wanted.iter().find(|it| it.resource == resource && it.name == *name) {
                 Some(companion) => !companions::is_wanted(companion, state) || broken_group == Some(&object.uid),

@@ -69,6 +69,12 @@ impl<'a> Decider<'a> {
         self.take(Transition::Launched { since: self.inputs.clock.second(), start_time, origin });
     }
 
+    /// Whether the attempt has pods, or may have.
+    pub(super) fn attempt_has_begun(&self) -> bool {
+        let state = self.state();
+        state.attempt.stage.launched_at().is_some() || state.began_in_place() || self.has_pods_of_this_set()
+    }
+
     fn has_pods_of_this_set(&self) -> bool {
         self.inputs.pods.existing().any(|(_, pod)| pod.stamps.pod_set == self.state().pod_set)
     }
@@ -93,9 +99,10 @@ impl<'a> Decider<'a> {
         }
     }
 
-    /// When the job's `activeDeadlineSeconds` ran out, if it has.
+    /// When the job's `activeDeadlineSeconds` ran out, if it has. Time in a queue of Kueue's does not count.
     pub(super) fn passed_deadline(&self) -> Option<Timestamp> {
-        let (start, limit) = (self.state().start_time?, self.inputs.blueprint.policy.deadline?);
+        let start = self.state().start_time.filter(|_| !self.state().awaits_quota())?;
+        let limit = self.inputs.blueprint.policy.deadline?;
         self.inputs.clock.expired(start, limit).then(|| after(start, limit))
     }
 
@@ -142,8 +149,7 @@ impl<'a> Decider<'a> {
     /// A job that was held before its first attempt began has no pods to leave behind, so that attempt goes on.
     pub(super) fn resume(&mut self) {
         self.take(Transition::Resumed(self.inputs.clock.second()));
-        let state = self.state();
-        if state.attempt.stage.launched_at().is_some() || state.began_in_place() || self.has_pods_of_this_set() {
+        if self.attempt_has_begun() {
             self.take(Transition::NextAttempt(self.inputs.blueprint.policy.on_resume));
         }
     }

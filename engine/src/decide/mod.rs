@@ -5,6 +5,7 @@ mod decider;
 mod in_place;
 mod incidents;
 mod lifecycle;
+mod quota;
 mod roles;
 mod rules;
 mod timers;
@@ -69,6 +70,9 @@ impl Decider<'_> {
             self.follow_incident();
         }
         self.follow_spec();
+        if !self.state().is_finished() {
+            self.follow_queue();
+        }
         if self.state().is_active() {
             self.launch_attempt();
             self.check_all_started();

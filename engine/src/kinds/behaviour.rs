@@ -12,7 +12,7 @@ use crate::observed::Request;
 use crate::plan::PodCounts;
 use crate::resource::Resource;
 
-/// How the jobs of a kind run. Two versions of one CRD may each have their own.
+/// How the jobs of a kind run.
 #[derive(Debug)]
 pub struct Behaviour {
     /// Its name in the `framework` label of metrics.

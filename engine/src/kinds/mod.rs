@@ -7,9 +7,11 @@ mod dask;
 pub mod gang;
 mod in_place;
 pub mod kubeflow;
+pub mod kueue;
 mod registry;
 pub mod run_policy;
 mod settings;
+mod ssh_keys;
 pub mod starter;
 pub mod supervision;
 mod volcano;
@@ -18,7 +20,7 @@ mod yaml;
 pub use behaviour::{Behaviour, Input, RequestApi};
 use behaviour::{Report, StatusFormat};
 pub use registry::{
-    DASK_JOB, JAX_JOB, KINDS, Kind, MPI_JOB, PADDLE_JOB, PYTORCH_JOB, Planned, StoredJob, TF_JOB, VOLCANO_JOB,
-    XGBOOST_JOB,
+    DASK_JOB, JAX_JOB, KINDS, Kind, MPI_JOB, MPI_JOB_V2BETA1, PADDLE_JOB, PYTORCH_JOB, Planned, StoredJob, TF_JOB,
+    VOLCANO_JOB, XGBOOST_JOB,
 };
-pub use settings::{ClusterInfo, ClusterInfoItem, Queue, Settings};
+pub use settings::{ClusterInfo, ClusterInfoItem, Flavor, Kueue, Queue, Settings};

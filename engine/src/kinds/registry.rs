@@ -9,16 +9,17 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 use trainyard_api::common::{JobStatus, Problem, Training};
 use trainyard_api::kubeflow::{
-    JAXJobSpec, KubeflowSpec, MPIJobSpec, PaddleJobSpec, PyTorchJobSpec, TFJobSpec, XGBoostJobSpec,
+    JAXJobSpec, KubeflowSpec, MPIJobSpec, PaddleJobSpec, PyTorchJobSpec, TFJobSpec, XGBoostJobSpec, mpi_v2beta1,
 };
 
 use super::behaviour::{Behaviour, Input, Report};
-use super::{dask, kubeflow, supervision, volcano};
+use super::{dask, kubeflow, kueue, supervision, volcano};
 use crate::blueprint::{Blueprint, JobMeta, Labels};
+use crate::event::Event;
 use crate::observed::Observed;
 use crate::observed::metadata::Metadata;
 use crate::plan::Plan;
-use crate::resource::Resource;
+use crate::resource::{Resource, WORKLOAD};
 
 /// Every kind that Trainyard serves.
 pub static KINDS: &[&Kind] =
@@ -46,11 +47,14 @@ pub static XGBOOST_JOB: Kind = Kind {
     behaviour: &kubeflow::XGBOOST,
 };
 /// MPIJob.
-pub static MPI_JOB: Kind = Kind {
-    resource: &Resource::new(kubeflow::API_VERSION, "MPIJob", "mpijobs"),
-    crd: MPIJobSpec::crd,
+pub static MPI_JOB: Kind =
+    Kind { resource: kubeflow::mpi::V1, crd: MPIJobSpec::crd, alias: None, behaviour: &kubeflow::mpi::BEHAVIOUR };
+/// MPIJob as mpi-operator's manifests have it. It is not among [`KINDS`], since [`MPI_JOB`] lists the same jobs.
+pub static MPI_JOB_V2BETA1: Kind = Kind {
+    resource: kubeflow::mpi::V2BETA1,
+    crd: mpi_v2beta1::Spec::crd,
     alias: None,
-    behaviour: &kubeflow::MPI,
+    behaviour: &kubeflow::mpi::BEHAVIOUR,
 };
 /// JAXJob.
 pub static JAX_JOB: Kind = Kind {
@@ -125,7 +129,18 @@ pub struct StoredJob {
 impl Kind {
     /// The kind with this `apiVersion` and `kind`.
     pub fn find(api_version: &str, kind: &str) -> Option<&'static Self> {
-        KINDS.iter().copied().find(|known| known.resource.kind == kind && known.resource.api_version == api_version)
+        let mut all = KINDS.iter().copied().chain([&MPI_JOB_V2BETA1]);
+        all.find(|known| known.resource.kind == kind && known.resource.api_version == api_version)
+    }
+
+    /// The one of [`KINDS`] that lists this kind's jobs.
+    pub fn listed_as(&'static self) -> &'static Self {
+        if self == &MPI_JOB_V2BETA1 { &MPI_JOB } else { self }
+    }
+
+    /// The key of the label by which its jobs' objects of a type are watched. Kueue's own Workloads have only Kueue's.
+    pub fn watch_label(&self, resource: &Resource) -> &'static str {
+        if resource == WORKLOAD { kueue::JOB_UID_LABEL } else { self.behaviour.watch_label }
     }
 
     /// The kind that a person means by any name that kubectl takes for it, in any case: `PyTorchJob`, `vcjob`,
@@ -207,7 +222,13 @@ impl Kind {
         let (stored, training) = (self.read_status(input.status)?, Training::from_status(input.status)?);
         let (plan, blueprint) = match self.blueprint(input) {
             Ok(blueprint) if blueprint.policy.managed_elsewhere => return Ok(None),
-            Ok(blueprint) => (crate::plan(&blueprint, &stored, &training, observed, now), Some(blueprint)),
+            Ok(blueprint) if let Some(why) = blueprint.policy.left_alone => {
+                return Ok(Some(left_alone(input, stored, why)));
+            }
+            Ok(blueprint) => {
+                let blueprint = kueue::add_quota(blueprint, input, &training, observed.owned);
+                (crate::plan(&blueprint, &stored, &training, observed, now), Some(blueprint))
+            }
             Err(problem) => {
                 let plan = crate::plan_undecodable(self.resource, input.job, &problem, &stored, observed, now);
                 (Plan { training, ..plan }, None)
@@ -219,6 +240,16 @@ impl Kind {
         plan.training.write_to(&mut status)?;
         Ok(Some(Planned { plan, blueprint, status }))
     }
+}
+
+/// The plan that only says why a job gets no other.
+fn left_alone(input: &Input<'_>, stored: JobStatus, why: &str) -> Planned {
+    let mut status = input.status.clone();
+    if let Some(fields) = status.as_object_mut() {
+        fields.insert("message".to_owned(), why.into());
+    }
+    let plan = Plan { status: stored, events: vec![Event::warning("LeftAlone", why)], ..Plan::default() };
+    Planned { plan, blueprint: None, status }
 }
 
 impl PartialEq for Kind {

@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde_json::Value;
 use trainyard_api::common::{Recovery, Supervision};
 
-use crate::resource::{PRIORITY_CLASS, Resource};
+use crate::resource::{PRIORITY_CLASS, RESOURCE_FLAVOR, Resource, WORKLOAD_PRIORITY_CLASS};
 use crate::text::capped_field;
 
 /// The operator's flags that affect jobs.
@@ -39,6 +39,8 @@ pub struct Settings {
     pub default_supervision: Option<Supervision>,
     /// The image that brings the agent to the pods of jobs that restart in place.
     pub agent_image: Option<String>,
+    /// Whether a job in one of Kueue's queues gets a Workload, unless Kueue gives it one.
+    pub kueue_workloads: bool,
 }
 
 impl Default for Settings {
@@ -57,6 +59,7 @@ impl Default for Settings {
             silence_warning: Some(Duration::from_mins(15)),
             default_supervision: None,
             agent_image: None,
+            kueue_workloads: true,
         }
     }
 }
@@ -70,6 +73,36 @@ pub struct ClusterInfo {
     pub priorities: BTreeMap<String, i32>,
     /// Volcano's Queues.
     pub queues: BTreeMap<String, Queue>,
+    /// The PriorityClass of pods that name none.
+    pub default_priority_class: Option<String>,
+    /// Whether it has Kueue.
+    pub kueue: Kueue,
+    /// The value of each of Kueue's WorkloadPriorityClasses.
+    pub workload_priorities: BTreeMap<String, i32>,
+    /// Kueue's ResourceFlavors.
+    pub flavors: BTreeMap<String, Flavor>,
+}
+
+/// Whether a cluster has Kueue.
+#[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
+pub enum Kueue {
+    /// It has no CRD for Workloads.
+    #[default]
+    Absent,
+    /// Its Workloads could not be listed, since the operator lacks the right or Kueue is too old.
+    Unreadable,
+    /// Its Workloads are watched.
+    Present,
+}
+
+/// Where one of Kueue's ResourceFlavors puts pods.
+#[derive(Clone, Debug, Default, Deserialize, Eq, PartialEq)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Flavor {
+    /// The labels of its nodes.
+    pub node_labels: BTreeMap<String, String>,
+    /// What its pods must tolerate.
+    pub tolerations: Vec<Value>,
 }
 
 /// One of Volcano's Queues.
@@ -86,18 +119,36 @@ pub struct Queue {
 /// What one object adds to [`ClusterInfo`].
 #[derive(Clone, Debug, Eq, PartialEq)]
 pub enum ClusterInfoItem {
-    /// A PriorityClass has this value.
-    Priority(i32),
+    /// A PriorityClass.
+    Priority {
+        /// The priority that it gives.
+        value: i32,
+        /// Whether it is that of pods which name none.
+        is_default: bool,
+    },
+    /// A WorkloadPriorityClass has this value.
+    WorkloadPriority(i32),
+    /// A ResourceFlavor.
+    Flavor(Flavor),
     /// One of Volcano's Queues is in this state.
     Queue(Queue),
 }
 
 impl ClusterInfoItem {
-    /// Reads a PriorityClass or a Queue from JSON.
+    /// Reads an object of one of these types from JSON.
     pub fn from_json(resource: &Resource, json: &str) -> serde_json::Result<Self> {
         let object: Value = serde_json::from_str(json)?;
         if resource == PRIORITY_CLASS {
-            return i32::deserialize(&object["value"]).map(Self::Priority);
+            return Ok(Self::Priority {
+                value: i32::deserialize(&object["value"])?,
+                is_default: object["globalDefault"] == true,
+            });
+        }
+        if resource == WORKLOAD_PRIORITY_CLASS {
+            return i32::deserialize(&object["value"]).map(Self::WorkloadPriority);
+        }
+        if resource == RESOURCE_FLAVOR {
+            return Ok(Self::Flavor(Option::deserialize(&object["spec"])?.unwrap_or_default()));
         }
         Ok(Self::Queue(Queue {
             state: capped_field(&object["status"]["state"]),
@@ -111,7 +162,14 @@ impl ClusterInfo {
     /// Takes in the object of this name.
     pub fn add(&mut self, name: &str, item: &ClusterInfoItem) {
         match item {
-            ClusterInfoItem::Priority(value) => drop(self.priorities.insert(name.to_owned(), *value)),
+            ClusterInfoItem::Priority { value, is_default } => {
+                self.priorities.insert(name.to_owned(), *value);
+                if *is_default {
+                    self.default_priority_class = Some(name.to_owned());
+                }
+            }
+            ClusterInfoItem::WorkloadPriority(value) => drop(self.workload_priorities.insert(name.to_owned(), *value)),
+            ClusterInfoItem::Flavor(flavor) => drop(self.flavors.insert(name.to_owned(), flavor.clone())),
             ClusterInfoItem::Queue(queue) => drop(self.queues.insert(name.to_owned(), queue.clone())),
         }
     }

@@ -8,6 +8,7 @@ mod pod_status;
 mod refusal;
 #[cfg(test)]
 mod tests;
+mod workload;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -15,6 +16,7 @@ pub use self::objects::{EventNote, Object, Owned, Request, node_is_reachable};
 pub(crate) use self::pod::ReplicaState;
 pub use self::pod::{Deletion, Disruption, End, Exit, Pod, PodPhase, PodSet, Stamps, Trouble};
 pub use self::refusal::{Refusal, RefusalCause, Refusals, Target, Write};
+pub use self::workload::{Condition, Workload};
 use crate::agents::Agents;
 use crate::logs::Logs;
 

@@ -9,9 +9,10 @@ use trainyard_api::common::Scheduling;
 
 use super::metadata::Metadata;
 use super::pod::Pod;
+use super::workload::Workload;
 use crate::blueprint::JobMeta;
 use crate::event::Event;
-use crate::resource::Resource;
+use crate::resource::{Resource, WORKLOAD};
 use crate::text::capped_field;
 
 /// The reasons of the Events that say why a pod's volumes, network, devices or cgroup cannot be set up.
@@ -42,6 +43,21 @@ impl Owned {
     pub fn object(&self, resource: &Resource, name: &str) -> Option<&Object> {
         self.objects.get(resource)?.get(name)
     }
+
+    /// The Workload that the operator has created for the job, with its name.
+    pub fn own_workload(&self) -> Option<(&str, &Object, &Workload)> {
+        self.workloads().find(|(_, object, _)| object.fingerprint.is_some())
+    }
+
+    /// The Workload that Kueue has created for the job.
+    pub fn foreign_workload(&self) -> Option<&Workload> {
+        self.workloads().find(|(_, object, _)| object.fingerprint.is_none()).map(|(.., workload)| workload)
+    }
+
+    fn workloads(&self) -> impl Iterator<Item = (&str, &Object, &Workload)> {
+        let objects = self.objects.get(WORKLOAD).into_iter().flatten();
+        objects.filter_map(|(name, object)| Some((name.as_str(), object, object.workload.as_deref()?)))
+    }
 }
 
 /// A Service or a companion.
@@ -57,6 +73,8 @@ pub struct Object {
     pub leaving: bool,
     /// A PodGroup's status, with the reason and message of its newest condition.
     pub group: Option<Box<Scheduling>>,
+    /// What a Workload asks for, and what Kueue says to that.
+    pub workload: Option<Box<Workload>>,
 }
 
 impl Object {
@@ -68,7 +86,13 @@ impl Object {
             fingerprint: metadata.fingerprint(),
             leaving: metadata.is_leaving(),
             group: None,
+            workload: None,
         }
+    }
+
+    /// A Workload, given the whole object. That is null if only its metadata is known yet.
+    pub fn from_workload(metadata: &Metadata<'_>, object: &Value) -> Self {
+        Self { workload: Some(Box::new(Workload::read(object))), ..Self::from_metadata(metadata) }
     }
 
     /// A PodGroup of either API, given its `status`, which may be null.

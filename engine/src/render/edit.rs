@@ -27,3 +27,19 @@ pub fn put_default(parent: &mut Fields, key: &str, value: Value) {
         parent.insert(key.to_owned(), value);
     }
 }
+
+/// Merges maps, adds to lists what they lack, and replaces any other value.
+pub fn overlay(base: &mut Value, top: Value) {
+    match (base, top) {
+        (Value::Object(base), Value::Object(top)) => {
+            for (key, value) in top {
+                overlay(base.entry(key).or_insert(Value::Null), value);
+            }
+        }
+        (Value::Array(base), Value::Array(mut top)) => {
+            top.retain(|item| !base.contains(item));
+            base.extend(top);
+        }
+        (base, top) => *base = top,
+    }
+}

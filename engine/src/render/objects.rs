@@ -5,7 +5,7 @@ use std::hash::Hasher;
 use serde_json::{Value, json};
 use trainyard_api::common::{BadNodePolicy, JobStatus, Training, keys};
 
-use super::edit::{Fields, append, fields, put_all, put_default};
+use super::edit::{Fields, append, fields, overlay, put_all, put_default};
 use super::{affinity, agent};
 use crate::blueprint::{Addition, AgentPolicy, Blueprint, Companion, Containers, Role, RoleId, UpdatePolicy, Wiring};
 use crate::observed::{PodSet, Stamps};
@@ -28,6 +28,9 @@ pub fn pod(blueprint: &Blueprint, status: &JobStatus, training: &Training, id: R
         metadata.retain(|key, _| matches!(key.as_str(), "labels" | "annotations" | "finalizers"));
     });
     wire(&mut pod, wiring);
+    if let Some(placement) = blueprint.quota.as_ref().and_then(|quota| quota.placements.as_ref().ok()?.get(&id)) {
+        wire(&mut pod, placement.clone());
+    }
     fields(&mut pod, "spec", |spec| affinity::keep_off(spec, &training.bad_nodes, blueprint.policy.bad_nodes));
     if let Some(policy) = role.pod_restart_policy {
         fields(&mut pod, "spec", |spec| drop(spec.insert("restartPolicy".to_owned(), policy.into())));
@@ -175,11 +178,16 @@ fn owned_by(blueprint: &Blueprint, resource: &Resource, name: &str, mut object: 
 }
 
 fn wire(pod: &mut Fields, wiring: Wiring) {
-    let Wiring { labels, annotations, defaults, volumes, init_containers, additions } = wiring;
+    let Wiring { labels, annotations, defaults, overlays, dropped_labels, volumes, init_containers, additions } =
+        wiring;
     fields(pod, "metadata", |metadata| {
         put_all(metadata, "labels", labels);
         put_all(metadata, "annotations", annotations);
+        fields(metadata, "labels", |labels| labels.retain(|key, _| !dropped_labels.contains(&key.as_str())));
     });
+    for top in overlays {
+        overlay(pod.entry("spec").or_insert(Value::Null), top);
+    }
     fields(pod, "spec", |spec| {
         for (key, init) in [("containers", false), ("initContainers", true)] {
             let containers = spec.get_mut(key).and_then(Value::as_array_mut).into_iter().flatten();

@@ -15,7 +15,7 @@ use crate::wait::Wait;
 
 const NOT_IN_PLACE: &str = "NotInPlace";
 
-/// The warnings about a spec when it is first seen, the acknowledgements of requests, and why pods are not kept.
+/// The warnings about a spec when it is first seen, the acknowledgements of requests, an admission, and why pods are not kept.
 pub fn of_spec_and_requests(blueprint: &Blueprint, stored: &JobStatus, transitions: &[Transition<'_>]) -> Vec<Event> {
     let mut events = Vec::new();
     if stored.conditions.is_empty() {
@@ -24,6 +24,7 @@ pub fn of_spec_and_requests(blueprint: &Blueprint, stored: &JobStatus, transitio
     for transition in transitions {
         match transition {
             Transition::RequestHandled(request) => events.extend(request.acknowledgement.iter().cloned()),
+            Transition::Admitted(_) => events.push(Event::normal("Admitted", "Kueue has admitted the job")),
             Transition::FellBack(sentence) => events.push(Event::warning(NOT_IN_PLACE, sentence)),
             Transition::AgentUnavailable(why) => {
                 events.push(Event::warning(NOT_IN_PLACE, format!("new pods go without the agent: {}", capped(why))));
@@ -62,11 +63,13 @@ fn warning(subject: Subject<'_>, wait: &Wait<'_>) -> Option<(String, String)> {
         Wait::Silent { .. } => "Silent".to_owned(),
         Wait::Unsupervised(_) => "Unsupervised".to_owned(),
         Wait::NotInPlace(_) => NOT_IN_PLACE.to_owned(),
+        Wait::OutsideQuota(_) => "OutsideQuota".to_owned(),
         Wait::Obstacle(_) => "CannotStart".to_owned(),
         Wait::Queued(group) | Wait::Unplaced(group) if !group.message.is_empty() => "PodGroupPending".to_owned(),
         // A refusal gets its event from the pass that meets it, and the rest are part of any job's life.
         Wait::Refused(_)
         | Wait::GroupCreation
+        | Wait::Quota(_)
         | Wait::Queued(_)
         | Wait::Unplaced(_)
         | Wait::Terminating(_)
@@ -142,6 +145,7 @@ pub fn milestones(
             }),
             Transition::Charged(Budget::Restarts, count) => restarts = restarts.saturating_add(*count),
             Transition::Charged(Budget::Disruptions, count) => disruptions = disruptions.saturating_add(*count),
+            Transition::Evicted => disruptions = disruptions.saturating_add(1),
             _ => {}
         }
     }

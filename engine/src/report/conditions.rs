@@ -5,7 +5,7 @@ use trainyard_api::common::{ConditionType, Conditions, Failure};
 
 use crate::blueprint::JobMeta;
 use crate::failure::ROOT_CAUSE;
-use crate::state::{Explanation, Transition, Verdict};
+use crate::state::{Explanation, Outcome, Transition, Verdict};
 
 /// The job that a report is about, and the time of the report.
 #[derive(Clone, Copy)]
@@ -13,6 +13,8 @@ pub struct Subject<'a> {
     pub kind: &'a str,
     pub job: &'a JobMeta,
     pub now: Timestamp,
+    /// See [`Policy::failure_reasons`](crate::blueprint::Policy::failure_reasons).
+    pub failure_reasons: &'static [(&'static str, &'static str)],
 }
 
 impl Subject<'_> {
@@ -65,7 +67,7 @@ pub fn update(subject: Subject<'_>, conditions: &mut Conditions, transitions: &[
                 if *has_run {
                     mark_running(subject, conditions);
                 }
-                mark_outcome(subject, conditions, outcome.verdict, explanation, describe);
+                mark_outcome(subject, conditions, outcome, explanation, describe);
             }
             Transition::RootCauseRevised { old, new } => replace_root_cause(conditions, old, new, describe),
             _ => {}
@@ -80,17 +82,19 @@ fn mark_running(subject: Subject<'_>, conditions: &mut Conditions) {
 fn mark_outcome(
     subject: Subject<'_>,
     conditions: &mut Conditions,
-    verdict: Verdict,
+    outcome: &Outcome,
     explanation: &Explanation,
     describe: Describe,
 ) {
     let Subject { kind, now, .. } = subject;
-    match (verdict, explanation) {
+    match (outcome.verdict, explanation) {
         (Verdict::Succeeded, _) => subject.set(conditions, ConditionType::Succeeded, true, "Succeeded", "succeeded."),
         (Verdict::Failed, Explanation::Rule { grounds, cause }) => {
             let cause = cause.as_ref().map(|cause| root_cause_clause(cause, describe)).unwrap_or_default();
             let message = format!("{}{grounds}{cause}", subject.failure_opening());
-            conditions.set(ConditionType::Failed, true, &format!("{kind}Failed"), &message, now);
+            let own = subject.failure_reasons.iter().find(|(reason, _)| *reason == outcome.reason);
+            let reason = own.map_or_else(|| format!("{kind}Failed"), |(_, own)| (*own).to_owned());
+            conditions.set(ConditionType::Failed, true, &reason, &message, now);
         }
         (Verdict::Failed, Explanation::Invalid(message)) => {
             conditions.set(ConditionType::Failed, true, &format!("{kind}FailedValidation"), message, now);

@@ -43,7 +43,12 @@ pub fn report(
     waits: &[Wait<'_>],
 ) -> Report {
     let (blueprint, now) = (inputs.blueprint, inputs.clock.now);
-    let subject = Subject { kind: blueprint.resource.kind, job: &blueprint.job, now };
+    let subject = Subject {
+        kind: blueprint.resource.kind,
+        job: &blueprint.job,
+        now,
+        failure_reasons: blueprint.policy.failure_reasons,
+    };
     let shown: Vec<_> = waits.iter().filter(|wait| wait.is_shown()).take(MOST_WAITS).collect();
 
     let mut status = with_conditions(subject, stored, transitions);
@@ -71,8 +76,10 @@ pub fn report_undecodable(
     failure: Option<&Transition<'_>>,
     now: Timestamp,
 ) -> Report {
-    let (subject, transitions) =
-        (Subject { kind: resource.kind, job, now }, failure.map_or(&[][..], std::slice::from_ref));
+    let (subject, transitions) = (
+        Subject { kind: resource.kind, job, now, failure_reasons: &[] },
+        failure.map_or(&[][..], std::slice::from_ref),
+    );
     let mut status = with_conditions(subject, stored, transitions);
     if let Some(failure) = failure {
         let mut state = JobState::from_status(stored, &Training::default(), now);

@@ -40,6 +40,18 @@ pub struct JobState {
     pub nodes: NodeHistory,
     /// Whether a pod could not get the agent, so that new pods go without it.
     pub agent_is_unavailable: bool,
+    pub queueing: Queueing,
+}
+
+/// Where a job stands with Kueue, if its Workload is the operator's to look after.
+#[derive(Clone, Debug, Default)]
+pub struct Queueing {
+    /// The queue without whose quota the job creates nothing.
+    pub queue: Option<String>,
+    /// The UID of the Workload on whose quota it runs.
+    pub admitted_workload: Option<String>,
+    /// How many of its disruptions were evictions, which no limit counts.
+    pub evictions: u32,
 }
 
 /// What a job has seen of its nodes, beside the root causes in its `failures`.
@@ -174,6 +186,10 @@ impl JobState {
         matches!(self.attempt.stage, Stage::Draining { .. })
     }
 
+    pub fn awaits_quota(&self) -> bool {
+        self.queueing.queue.is_some() && self.queueing.admitted_workload.is_none()
+    }
+
     pub fn role(&self, name: &str) -> &RoleState {
         static UNTOUCHED: LazyLock<RoleState> = LazyLock::new(RoleState::default);
         self.roles.get(name).unwrap_or(&UNTOUCHED)
@@ -182,7 +198,7 @@ impl JobState {
     pub fn used(&self, budget: Budget) -> u32 {
         match budget {
             Budget::Restarts => self.restarts,
-            Budget::Disruptions => self.disruptions,
+            Budget::Disruptions => self.disruptions.saturating_sub(self.queueing.evictions),
         }
     }
 

@@ -5,7 +5,7 @@ use k8s_openapi::jiff::Timestamp;
 use trainyard_api::common::{ConditionType, IndexSet, JobStatus, Ledger, Phase, ReplicaStatus, Training};
 
 use super::job::{
-    Activity, Attempt, Hold, JobState, Lifecycle, NodeHistory, Origin, Outcome, RoleState, Stage, Verdict,
+    Activity, Attempt, Hold, JobState, Lifecycle, NodeHistory, Origin, Outcome, Queueing, RoleState, Stage, Verdict,
 };
 use crate::clock::stamp;
 use crate::observed::PodSet;
@@ -62,6 +62,11 @@ impl JobState {
             origin,
             nodes: NodeHistory { lost: training.lost_nodes.clone(), earlier_faults: training.earlier_faults.clone() },
             agent_is_unavailable: training.in_place.agent_unavailable,
+            queueing: Queueing {
+                queue: training.kueue.queue.clone(),
+                admitted_workload: training.kueue.admitted_workload.clone(),
+                evictions: training.kueue.evictions,
+            },
         }
     }
 
@@ -84,6 +89,7 @@ impl JobState {
             pod_set: _,
             nodes: _,
             agent_is_unavailable: _,
+            queueing: _,
         } = self;
         (status.attempt, status.restarts, status.disruptions) = (attempt.number, *restarts, *disruptions);
         status.failures.clone_from(failures);
@@ -123,6 +129,9 @@ impl JobState {
         training.in_place.kept_indexes = with_kept_pods.map(|(name, role)| (name.clone(), role.kept.clone())).collect();
         training.in_place.pod_set = self.began_in_place().then_some(self.pod_set.0);
         training.in_place.agent_unavailable = self.agent_is_unavailable;
+        let kueue = &mut training.kueue;
+        Queueing { queue: kueue.queue, admitted_workload: kueue.admitted_workload, evictions: kueue.evictions } =
+            self.queueing.clone();
     }
 }
 

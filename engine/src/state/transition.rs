@@ -59,6 +59,14 @@ pub enum Transition<'a> {
     FellBack(String),
     /// A pod could not get the agent, for this reason.
     AgentUnavailable(String),
+    /// The job needs the quota of this queue of Kueue's from now on, or of none.
+    QueueChanged(Option<&'a str>),
+    /// The job has the quota of the Workload with this UID. Its deadline and its retry delays start afresh.
+    Admitted(&'a str),
+    /// The job no longer has its quota.
+    QuotaLost,
+    /// That has cost it an attempt, and not by its user's doing. It is a disruption that no limit counts.
+    Evicted,
     /// The job must have no running pods.
     Held(Hold),
     /// Nothing holds the job any more. Its deadline and its retry delays start afresh.
@@ -123,6 +131,11 @@ impl Transition<'_> {
         !matches!(self, Self::ReplicaStarted(_) | Self::AllStarted)
     }
 
+    /// Whether it follows from the job's Workloads, so that a live read must confirm those first.
+    pub fn rests_on_workloads(&self) -> bool {
+        matches!(self, Self::Admitted(_) | Self::QuotaLost)
+    }
+
     pub fn finds_a_hang(&self) -> bool {
         matches!(self, Self::HangFound(_))
     }
@@ -149,8 +162,24 @@ impl JobState {
             Transition::NextAttempt(on_resume) => self.begin_next_attempt(*on_resume),
             Transition::NextAttemptInPlace(kept) => self.begin_next_attempt_in_place(kept),
             Transition::AgentUnavailable(_) => self.agent_is_unavailable = true,
+            Transition::QueueChanged(queue) => {
+                self.queueing.queue = queue.map(str::to_owned);
+                self.queueing.admitted_workload.take_if(|_| queue.is_none());
+            }
+            Transition::Admitted(workload) => {
+                self.queueing.admitted_workload = Some((*workload).to_owned());
+                if stage == Stage::Waiting {
+                    (self.start_time, self.retry) = (None, None);
+                }
+            }
+            Transition::QuotaLost => self.queueing.admitted_workload = None,
+            Transition::Evicted => {
+                self.disruptions = self.disruptions.saturating_add(1);
+                self.queueing.evictions = self.queueing.evictions.saturating_add(1);
+            }
             Transition::Held(hold) => {
                 self.lifecycle = Lifecycle::Held(hold.clone());
+                self.queueing.admitted_workload = None;
                 self.timers.clear();
             }
             Transition::Resumed(time) => {

@@ -49,6 +49,7 @@ pub struct Supervised {
 pub fn supervise(inputs: &Inputs<'_>, state: &JobState, transitions: &[Transition<'_>]) -> Supervised {
     let mut training = inputs.training.clone();
     state.write_to_training(&mut training);
+    training.kueue.managed_by_kueue = inputs.observed.owned.foreign_workload().is_some();
     training.bad_nodes = nodes::bad_nodes(inputs.blueprint, state);
     training.crash_looping = health::crash_looping(inputs, state);
     training.slow_stop = health::slow_stop(inputs, state, transitions).or(training.slow_stop);

@@ -3,20 +3,20 @@
 //! A pod is created exactly when none of the functions here gives a wait for it, and every wait reaches the job's
 //! message. So nothing can be held back in silence.
 
-use std::fmt;
+mod quota;
+mod text;
+
 use std::time::Duration;
 
 use k8s_openapi::jiff::Timestamp;
 use trainyard_api::common::{BadNodePolicy, Problem, Scheduling, Training};
 
+pub use self::quota::for_kueue;
 use crate::blueprint::{AgentPolicy, StartAfter};
 use crate::inputs::{Inputs, LOOP_RESTARTS};
 use crate::observed::{Pod, Trouble};
 use crate::pod_index::RolePods;
 use crate::state::JobState;
-
-/// How many nodes a message names.
-const MOST_NODE_NAMES: usize = 3;
 
 /// One thing that holds a job up.
 #[derive(Clone, Debug)]
@@ -29,6 +29,10 @@ pub enum Wait<'a> {
     Stuck(PodNames<'a>, Trouble),
     /// The cluster lacks something that the job needs.
     Obstacle(&'a str),
+    /// The job has no quota of Kueue's, as this sentence says.
+    Quota(String),
+    /// The job is labelled for one of Kueue's queues, and runs without its quota for this reason.
+    OutsideQuota(&'static str),
     /// The job has no PodGroup yet. The same plan creates it, or another wait says why not, so this one is not shown.
     GroupCreation,
     /// The scheduler has not admitted the job's PodGroup.
@@ -78,7 +82,7 @@ impl Wait<'_> {
             Self::Refused(_) => 1,
             Self::Stuck(..) => 2,
             Self::Obstacle(_) => 3,
-            Self::GroupCreation | Self::Queued(_) | Self::Unplaced(_) => 4,
+            Self::Quota(_) | Self::GroupCreation | Self::Queued(_) | Self::Unplaced(_) => 4,
             Self::Troubled(_, trouble) if !trouble.is_routine() => 5,
             Self::Excluded(_) | Self::Silent { .. } | Self::Stacks(_) => 6,
             Self::Troubled(..) => 7,
@@ -88,7 +92,7 @@ impl Wait<'_> {
             Self::Dependency { .. } => 11,
             Self::Timer { .. } => 12,
             Self::NoReplicas => 13,
-            Self::Unsupervised(_) | Self::NotInPlace(_) => 14,
+            Self::Unsupervised(_) | Self::NotInPlace(_) | Self::OutsideQuota(_) => 14,
             Self::IgnoredFields(..) => 15,
         }
     }
@@ -115,7 +119,9 @@ pub fn for_any_pod<'a>(inputs: &'a Inputs<'a>, state: &JobState) -> Vec<Wait<'a>
         waits.extend(inputs.blueprint.problems.first().map(Wait::InvalidEdit));
     }
     waits.extend(inputs.blueprint.obstacle.as_deref().map(Wait::Obstacle));
-    if !inputs.is_admitted(state) {
+    if let Some(wait) = quota::for_any_pod(inputs, state) {
+        waits.push(wait);
+    } else if !inputs.is_admitted(state) {
         waits.push(inputs.scheduling().map_or(Wait::GroupCreation, Wait::Queued));
     }
     if let Some(retry) = &state.retry
@@ -136,7 +142,7 @@ pub fn fences_next_attempt(inputs: &Inputs<'_>, state: &JobState, pod: &Pod) -> 
         return pod.may_run() && !inputs.observed.agents.has_stopped(pod, state.attempt.number);
     }
     // An injected container is no rank, and may run on in a pod that a resume keeps.
-    inputs.blueprint.policy.fenced
+    (inputs.blueprint.policy.fenced || state.queueing.queue.is_some())
         && state.attempt.stage.launched_at().is_none()
         && pod.stamps.pod_set < state.pod_set
         && pod.may_run()
@@ -302,63 +308,4 @@ fn by_reason<'a>(troubles: impl Iterator<Item = (&'a str, Trouble)>) -> std::vec
         }
     }
     groups.into_iter()
-}
-
-impl fmt::Display for PodNames<'_> {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.others {
-            0 => out.write_str(self.first),
-            others => write!(out, "{} and {others} more", self.first),
-        }
-    }
-}
-
-impl fmt::Display for Wait<'_> {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let detail = |message: &str| if message.is_empty() { String::new() } else { format!(": {message}") };
-        match self {
-            Self::InvalidEdit(problem) => {
-                write!(out, "the spec is invalid, and the bad value is not acted on: {problem}")
-            }
-            Self::Refused(message) | Self::Obstacle(message) => out.write_str(message),
-            Self::GroupCreation => out.write_str("its PodGroup is being created"),
-            Self::Queued(Scheduling { pod_group, phase, message, .. }) if phase.is_empty() => {
-                write!(out, "PodGroup {pod_group} waits for its scheduler to admit it{}", detail(message))
-            }
-            Self::Queued(Scheduling { pod_group, phase, message, .. }) => {
-                write!(out, "PodGroup {pod_group} is queued ({phase}){}", detail(message))
-            }
-            Self::Unplaced(group @ Scheduling { pod_group, phase, message, .. }) if group.is_broken() => {
-                write!(out, "PodGroup {pod_group} is broken ({phase}){}", detail(message))
-            }
-            Self::Unplaced(Scheduling { pod_group, phase, message, .. }) => {
-                write!(out, "PodGroup {pod_group} is {phase}{}", detail(message))
-            }
-            Self::Stuck(pods, trouble) | Self::Troubled(pods, trouble) | Self::IgnoredFields(pods, trouble) => {
-                write!(out, "{pods}: {}{}", trouble.reason, detail(&trouble.message))
-            }
-            Self::Silent { since, is_bounded: true } => write!(out, "silent since {since:.0}"),
-            Self::Silent { since, is_bounded: false } => {
-                write!(out, "silent since {since:.0} (to end a hang, set runPolicy.supervision.hangTimeout)")
-            }
-            Self::Excluded(nodes) => {
-                let names = nodes.iter().take(MOST_NODE_NAMES).cloned().collect::<Vec<_>>().join(", ");
-                let more = if nodes.len() > MOST_NODE_NAMES { " and more" } else { "" };
-                write!(
-                    out,
-                    "it excludes {names}{more} as bad (to lift that, set runPolicy.supervision.badNodes: Avoid)"
-                )
-            }
-            Self::Unbounded(setting) => write!(out, "it restarts without limit (to bound that, set {setting})"),
-            Self::Unsupervised(why) => write!(out, "supervision is off, because {why}"),
-            Self::NotInPlace(sentence) | Self::Stacks(sentence) => out.write_str(sentence),
-            Self::Terminating(pods) => write!(out, "waiting for {pods} to terminate"),
-            Self::RetryDelay { streak, until } => write!(out, "retry {streak} is delayed until {until:.0}"),
-            Self::Dependency { role, on, ready, needed } => {
-                write!(out, "{role} waits for {on} ({ready}/{needed} ready)")
-            }
-            Self::Timer { reason, since } => write!(out, "the {reason} policy's timeout began at {since}"),
-            Self::NoReplicas => out.write_str("it has no replicas"),
-        }
-    }
 }

@@ -7,7 +7,16 @@
 {{- range $group, $plurals := $groups }}
 {{- range $plurals }}
 {{- $file := printf "definitions/%s/%s.yaml" $group . }}
+{{- $hasBothVersions := and $.Values.mpiV2beta1 (eq . "mpijobs") }}
+{{- if $hasBothVersions }}
+{{- $file = "mpi-v2beta1/mpijobs.yaml" }}
+{{- end }}
 {{- $crd := $.Files.Get $file | required (printf "%s is missing: check out with symbolic links" $file) | fromYaml }}
+{{- if $hasBothVersions }}
+{{- range $crd.spec.versions }}
+{{- $_ := set . "storage" (eq .name ($.Values.mpiStorageVersion | default "v1")) }}
+{{- end }}
+{{- end }}
 {{- $_ := set $crd.metadata "annotations" (dict "helm.sh/resource-policy" "keep") }}
 ---
 {{ toYaml $crd }}

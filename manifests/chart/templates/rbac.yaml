@@ -21,12 +21,17 @@ rules:
   - {apiGroups: [""], resources: [pods/portforward], verbs: [get, create]}
   - {apiGroups: [autoscaling], resources: [horizontalpodautoscalers], verbs: [{{ $own }}]}
   - {apiGroups: [scheduling.volcano.sh, scheduling.x-k8s.io], resources: [podgroups], verbs: [{{ $own }}]}
+  - {apiGroups: [kueue.x-k8s.io], resources: [workloads], verbs: [{{ $own }}]}
+  - {apiGroups: [kueue.x-k8s.io], resources: [workloads/status], verbs: [patch]}
   - {apiGroups: [rbac.authorization.k8s.io], resources: [roles, rolebindings], verbs: [{{ $own }}]}
   - {apiGroups: [""], resources: [pods/exec], verbs: [create]}
   {{- if .Values.volcanoJob }}
   - {apiGroups: [bus.volcano.sh], resources: [commands], verbs: [list, watch, delete]}
   - {apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: [{{ $own }}]}
   - {apiGroups: [""], resources: [secrets, persistentvolumeclaims], verbs: [create]}
+  {{- end }}
+  {{- if .Values.mpiV2beta1 }}
+  - {apiGroups: [""], resources: [secrets], verbs: [create]}
   {{- end }}
 ---
 {{ include "trainyard.binding" (list . "ClusterRole" (print $name "-jobs") .Values.watchNamespace) }}
@@ -40,6 +45,7 @@ rules:
   - {apiGroups: [apiextensions.k8s.io], resources: [customresourcedefinitions], verbs: [list, watch]}
   - {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: [list, watch]}
   - {apiGroups: [scheduling.volcano.sh], resources: [queues], verbs: [list, watch]}
+  - {apiGroups: [kueue.x-k8s.io], resources: [resourceflavors, workloadpriorityclasses], verbs: [list, watch]}
   - {apiGroups: [""], resources: [nodes], verbs: [get]}
 ---
 {{ include "trainyard.binding" (list . "ClusterRole" (print $name "-cluster") "") }}

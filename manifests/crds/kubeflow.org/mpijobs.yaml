@@ -38,23 +38,49 @@ spec:
     name: v1
     schema:
       openAPIV3Schema:
-        description: An MPI job whose launcher reaches its workers with kubectl exec.
+        description: An MPI job, whose launcher reaches its workers with kubectl exec or ssh.
         properties:
           spec:
             description: What an MPIJob runs.
             properties:
               cleanPodPolicy:
-                description: The same as `runPolicy.cleanPodPolicy`, which takes precedence if both are set.
+                description: "Only with `Exec`: the same as `runPolicy.cleanPodPolicy`, which takes precedence if both are set."
                 enum:
                 - All
                 - Running
                 - None
                 type: string
-              mainContainer:
+              launchMethod:
+                default: Exec
                 description: >-
-                  The workers' container in which ranks run. The default is the one that the
-                  annotation `kubectl.kubernetes.io/default-container` names, else `mpi`, else the
-                  first.
+                  How the launcher starts ranks in the workers. It is `Exec` in a job that was
+                  created as `v1`, and `Ssh` in one that was created as `v2beta1`. It cannot be
+                  changed.
+                enum:
+                - Exec
+                - Ssh
+                type: string
+                x-kubernetes-validations:
+                - message: "it cannot be changed: use the apiVersion that the job was created with, or create the job again"
+                  rule: self == oldSelf
+              launcherCreationPolicy:
+                default: WaitForWorkersReady
+                description: >-
+                  When the launcher's pod is created. The default is `WaitForWorkersReady` in
+                  `v1`, and `AtStartup` in `v2beta1`.
+                enum:
+                - AtStartup
+                - WaitForWorkersReady
+                type: string
+              mainContainer:
+                description: "Only with `Exec`: the workers' container in which ranks run. The default is the one that the annotation `kubectl.kubernetes.io/default-container` names, else `mpi`, else the first."
+                type: string
+              mpiImplementation:
+                description: "Only with `Ssh`: the library that the hostfile and the variables are for. The default is `OpenMPI`."
+                enum:
+                - OpenMPI
+                - Intel
+                - MPICH
                 type: string
               mpiReplicaSpecs:
                 additionalProperties:
@@ -546,6 +572,9 @@ spec:
                   rule: has(self.Launcher)
                 - message: "there is exactly one Launcher: set its replicas to 1"
                   rule: self.?Launcher.?replicas.orValue(1) == 1
+              runLauncherAsWorker:
+                description: "Only with `Ssh`: whether the launcher runs ranks too."
+                type: boolean
               runPolicy:
                 default: {}
                 description: How the job runs as a whole.
@@ -579,6 +608,7 @@ spec:
                     enum:
                     - kubeflow.org/training-operator
                     - kueue.x-k8s.io/multikueue
+                    - kubeflow.org/mpi-operator
                     type: string
                   recovery:
                     description: How the job recovers from failures and disruptions.
@@ -726,6 +756,9 @@ spec:
                 maximum: 2147483647.0
                 minimum: 0.0
                 type: integer
+              sshAuthMountPath:
+                description: "Only with `Ssh`: where the job's keys are mounted. The default is `/root/.ssh`."
+                type: string
             required:
             - mpiReplicaSpecs
             type: object
@@ -1128,6 +1161,31 @@ spec:
                         nullable: true
                         type: integer
                     type: object
+                  kueue:
+                    description: The job's standing with Kueue.
+                    properties:
+                      admittedWorkload:
+                        description: The UID of that Workload, while the job runs on its quota.
+                        nullable: true
+                        type: string
+                      evictions:
+                        description: >-
+                          How many of the job's `disruptions` were evictions by Kueue. They do not count
+                          towards `disruptionLimit`.
+                        minimum: 0.0
+                        type: integer
+                      managedByKueue:
+                        description: >-
+                          Whether Kueue has created a Workload for the job itself, and so suspends and
+                          resumes it.
+                        type: boolean
+                      queue:
+                        description: >-
+                          The LocalQueue whose quota the job needs, if its Workload is Trainyard's to
+                          create.
+                        nullable: true
+                        type: string
+                    type: object
                   lostNodes:
                     description: The latest nodes that stopped responding while they had a pod of the job.
                     items:
@@ -1262,6 +1320,9 @@ spec:
         - message: add spec.mpiReplicaSpecs
           optionalOldSelf: true
           rule: oldSelf.hasValue() || (has(self.spec))
+        - message: "launchMethod Ssh needs the CRD that also serves v2beta1: see `trainyard crds --mpi-v2beta1`"
+          optionalOldSelf: true
+          rule: oldSelf.hasValue() || (!has(self.spec) || self.spec.launchMethod != 'Ssh')
         - message: "spec.mainContainer: name one of the containers in the Worker template, or leave it out"
           optionalOldSelf: true
           rule: >-
@@ -1269,6 +1330,17 @@ spec:
             == '' || !self.spec.mpiReplicaSpecs.?Worker.?template.hasValue() ||
             self.spec.mpiReplicaSpecs['Worker'].template.spec.containers.exists(c, c.name ==
             self.spec.mainContainer))
+        - message: "metadata.name names Services: start it with a letter, and use no dots"
+          optionalOldSelf: true
+          rule: >-
+            oldSelf.hasValue() || (!has(self.spec) || self.spec.launchMethod != 'Ssh' ||
+            self.metadata.name.matches('^[a-z][-a-z0-9]*$'))
+        - message: with launchMethod Ssh, use the restartPolicy OnFailure or Never
+          optionalOldSelf: true
+          rule: >-
+            oldSelf.hasValue() || (!has(self.spec) || self.spec.launchMethod != 'Ssh' ||
+            self.spec.mpiReplicaSpecs.all(r,
+            !(self.spec.mpiReplicaSpecs[r].?restartPolicy.orValue('') in ['Always', 'ExitCode'])))
         - message: "a pod name would be over 63 characters: shorten metadata.name"
           messageExpression: "'a pod name would be over 63 characters: shorten metadata.name to at most %d characters'.format([63 - (self.spec.mpiReplicaSpecs.map(r, self.spec.mpiReplicaSpecs[r].?replicas.orValue((r in ['Worker'] ? 0 : 1)) > 0, 1 + size(r) + (r in ['Launcher'] ? 0 : 1 + size(string(self.spec.mpiReplicaSpecs[r].?replicas.orValue((r in ['Worker'] ? 0 : 1)) - 1)))) + [0]).max()])"
           optionalOldSelf: true

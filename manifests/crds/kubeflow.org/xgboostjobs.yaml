@@ -1112,6 +1112,31 @@ spec:
                         nullable: true
                         type: integer
                     type: object
+                  kueue:
+                    description: The job's standing with Kueue.
+                    properties:
+                      admittedWorkload:
+                        description: The UID of that Workload, while the job runs on its quota.
+                        nullable: true
+                        type: string
+                      evictions:
+                        description: >-
+                          How many of the job's `disruptions` were evictions by Kueue. They do not count
+                          towards `disruptionLimit`.
+                        minimum: 0.0
+                        type: integer
+                      managedByKueue:
+                        description: >-
+                          Whether Kueue has created a Workload for the job itself, and so suspends and
+                          resumes it.
+                        type: boolean
+                      queue:
+                        description: >-
+                          The LocalQueue whose quota the job needs, if its Workload is Trainyard's to
+                          create.
+                        nullable: true
+                        type: string
+                    type: object
                   lostNodes:
                     description: The latest nodes that stopped responding while they had a pod of the job.
                     items:

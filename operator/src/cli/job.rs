@@ -8,13 +8,13 @@ use serde_json::Value;
 use trainyard_api::common::{Failure, JobStatus, Phase, ReplicaStatus, Training};
 use trainyard_engine as engine;
 use trainyard_engine::blueprint::{Blueprint, JobMeta, Role, RoleId, selector};
+use trainyard_engine::kinds::kueue::QUEUE_LABEL;
 use trainyard_engine::kinds::{ClusterInfo, Input, Kind, Settings};
 use trainyard_engine::observed::Pod;
 use trainyard_engine::observed::api_pod::ApiPod;
 
 /// How many seconds a running operator may take to write a new job's first status.
 const FIRST_ANSWER: i64 = 10;
-pub const QUEUE_LABEL: &str = "kueue.x-k8s.io/queue-name";
 
 pub struct Job {
     pub kind: &'static Kind,

@@ -196,7 +196,7 @@ async fn on_jobs(command: OnJobs, connection: &Connection, screen: &Screen) -> R
         OnJobs::Run(args) => run::run(&args, session).await,
         OnJobs::List(args) => list::run(&args, session).await,
         OnJobs::Status(args) => status::run(&args, session).await,
-        OnJobs::Logs(args) => logs::run(&args, session).await,
+        OnJobs::Logs(args) => Box::pin(logs::run(&args, session)).await,
         OnJobs::Stacks(args) => stacks::run(&args, session).await,
         OnJobs::Wait(args) => wait::run(&args, session).await,
         OnJobs::Suspend(selection) => suspend::run(&selection, session, true).await,

@@ -44,6 +44,8 @@ pub enum Verb {
     JsonPatch(Value),
     /// Applies a merge patch.
     MergePatch(Value),
+    /// Applies a merge patch to the status.
+    MergeStatus(Value),
     /// Replaces the status, if the object is still at this version.
     WriteStatus {
         /// The `resourceVersion`.
@@ -62,7 +64,7 @@ impl Verb {
             Self::Get | Self::GetWhole => "get",
             Self::List(_) => "list",
             Self::Create(_) | Self::CreateLeniently(_) => "create",
-            Self::JsonPatch(_) | Self::MergePatch(_) | Self::WriteStatus { .. } => "patch",
+            Self::JsonPatch(_) | Self::MergePatch(_) | Self::MergeStatus(_) | Self::WriteStatus { .. } => "patch",
             Self::Delete(_) => "delete",
         }
     }

@@ -262,6 +262,7 @@ pub(super) fn escaped(text: &str) -> String {
 
 fn to_http(call: &Call) -> http::Result<Request<Bytes>> {
     const USUAL_BODY: usize = 2048;
+    const MERGE_PATCH: &str = "application/merge-patch+json";
     const JSON_PATCH: &str = "application/json-patch+json";
     let mut url = collection(call.resource, &call.namespace);
     if !matches!(call.verb, Verb::List(_) | Verb::Create(_) | Verb::CreateLeniently(_)) {
@@ -277,7 +278,8 @@ fn to_http(call: &Call) -> http::Result<Request<Bytes>> {
         Verb::Create(object) => (Method::POST, "?fieldValidation=Strict".to_owned(), JSON, bytes(object)),
         Verb::CreateLeniently(object) => (Method::POST, "?fieldValidation=Ignore".to_owned(), JSON, bytes(object)),
         Verb::JsonPatch(patch) => (Method::PATCH, String::new(), JSON_PATCH, bytes(patch)),
-        Verb::MergePatch(patch) => (Method::PATCH, String::new(), "application/merge-patch+json", bytes(patch)),
+        Verb::MergePatch(patch) => (Method::PATCH, String::new(), MERGE_PATCH, bytes(patch)),
+        Verb::MergeStatus(patch) => (Method::PATCH, "/status".to_owned(), MERGE_PATCH, bytes(patch)),
         Verb::WriteStatus { version, status } => {
             let precondition = format!(r#"{{"op":"replace","path":"/metadata/resourceVersion","value":"{version}"}}"#);
             let patch = format!(r#"[{precondition},{{"op":"add","path":"/status","value":{status}}}]"#);

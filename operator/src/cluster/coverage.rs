@@ -7,6 +7,7 @@ use tokio::time::Instant;
 use tracing::{info, warn};
 use trainyard_api::common::crd;
 use trainyard_engine::kinds::{Kind, Settings};
+use trainyard_engine::resource::WORKLOAD;
 
 use super::watch::Status;
 use super::watch_spec::{Need, Topic, WatchSpec};
@@ -77,10 +78,13 @@ impl Coverage {
             let Some(ours) = crd_is_ours(&kind.resource.crd_name()) else { continue };
             let before = earlier.iter().find(|it| it.kind == kind).map(|it| it.service);
             if ours {
-                let mut watch_specs = WatchSpec::of_kind(kind, |name| crd_is_ours(name).is_some());
+                let mut watch_specs = WatchSpec::of_kind(kind, settings, |name| crd_is_ours(name).is_some());
                 watch_specs.insert(WatchSpec::CRDS);
-                let needs =
-                    watch_specs.into_iter().map(|watch_spec| (watch_spec, watch_spec.need(kind, settings))).collect();
+                let has_kueue = watch_specs.iter().any(|watch_spec| watch_spec.resource == WORKLOAD);
+                let needs = watch_specs
+                    .into_iter()
+                    .map(|watch_spec| (watch_spec, watch_spec.need(kind, settings, has_kueue)))
+                    .collect();
                 let service = before.filter(|it| *it != Service::Foreign).unwrap_or(Service::Starting);
                 self.kinds.push(InstalledKind { kind, service, needs });
             } else {
@@ -213,7 +217,7 @@ mod tests {
     fn coverage(gang_scheduler: Option<&str>, odd: &Resource, status: Status) -> Coverage {
         let settings = Settings { gang_scheduler: gang_scheduler.map(str::to_owned), ..Settings::default() };
         let mut coverage = Coverage::default();
-        coverage.follow_crds(KINDS, &settings, |_| Some(true));
+        coverage.follow_crds(KINDS, &settings, |name| (odd == WORKLOAD || name != WORKLOAD.crd_name()).then_some(true));
         for _ in 0..2 {
             for watch_spec in coverage.start_watch_specs(|_| false) {
                 coverage.set_status(watch_spec, if watch_spec.resource == odd { status } else { Status::Watching });
@@ -248,6 +252,8 @@ mod tests {
             (Some("volcano"), VOLCANO_POD_GROUP, timed_out, &all),
             (Some("volcano"), VOLCANO_POD_GROUP, failing(true, false), &[]),
             (Some("volcano"), COSCHEDULING_POD_GROUP, timed_out, &[]),
+            (None, WORKLOAD, timed_out, &all),
+            (None, WORKLOAD, failing(false, true), &[]),
         ] {
             let coverage = coverage(gang_scheduler, resource, status);
             assert_eq!(waiting(&coverage), expected, "{gang_scheduler:?} {resource:?} {status:?}");

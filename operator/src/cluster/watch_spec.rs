@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use trainyard_engine::kinds::{Kind, Settings};
-use trainyard_engine::resource::{self, POD_GROUPS, Resource};
+use trainyard_engine::resource::{self, POD_GROUPS, Resource, WORKLOAD};
 
 /// Selects the warnings about pods, less the frequent ones that a pod's status repeats. A field selector has no "or",
 /// so the cache picks from these.
@@ -11,6 +11,10 @@ const POD_WARNINGS: &str =
     "involvedObject.kind=Pod,type=Warning,reason!=FailedScheduling,reason!=BackOff,reason!=Failed,reason!=Unhealthy";
 /// Selects the Events in which a queue says why it does not admit a PodGroup.
 const POD_GROUP_REFUSALS: &str = "involvedObject.kind=PodGroup,type=Normal,reason!=Scheduled";
+
+/// What Workloads are worked out from, and their pods placed by.
+const FOR_WORKLOADS: [&Resource; 3] =
+    [resource::RESOURCE_FLAVOR, resource::WORKLOAD_PRIORITY_CLASS, resource::PRIORITY_CLASS];
 
 /// Which objects one watch follows.
 #[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
@@ -54,7 +58,7 @@ impl WatchSpec {
     pub const CRDS: Self = Self { resource: resource::CRD, topic: Topic::ClusterInfo };
 
     /// The watches that a kind needs, given the names of the cluster's CRDs.
-    pub fn of_kind(kind: &Kind, installed: impl Fn(&str) -> bool) -> BTreeSet<Self> {
+    pub fn of_kind(kind: &Kind, settings: &Settings, installed: impl Fn(&str) -> bool) -> BTreeSet<Self> {
         let watch_spec = |resource, topic| Self { resource, topic };
         let served = |resource: &&'static Resource| installed(&resource.crd_name());
         let groups: Vec<_> = POD_GROUPS.into_iter().filter(served).collect();
@@ -72,6 +76,11 @@ impl WatchSpec {
             watch_specs.insert(watch_spec(resource::PRIORITY_CLASS, Topic::ClusterInfo));
             watch_specs.insert(watch_spec(resource::EVENT, Topic::Events(POD_GROUP_REFUSALS)));
         }
+        if settings.kueue_workloads && served(&WORKLOAD) {
+            watch_specs.insert(watch_spec(WORKLOAD, Topic::Owned(kind.watch_label(WORKLOAD))));
+            let read = FOR_WORKLOADS.into_iter().filter(|it| *it == resource::PRIORITY_CLASS || served(it));
+            watch_specs.extend(read.map(|resource| watch_spec(resource, Topic::ClusterInfo)));
+        }
         watch_specs
     }
 
@@ -79,7 +88,7 @@ impl WatchSpec {
     pub fn is_optional(self) -> bool {
         match self.topic {
             Topic::Jobs => false,
-            Topic::Owned(_) => POD_GROUPS.contains(&self.resource),
+            Topic::Owned(_) => self.is_a_scheduler_s(),
             Topic::Requests | Topic::Events(_) => true,
             Topic::ClusterInfo => self != Self::CRDS,
         }
@@ -92,14 +101,17 @@ impl WatchSpec {
     }
 
     /// What a kind needs of this watch, which is one of [`WatchSpec::of_kind`].
-    pub(super) fn need(self, kind: &Kind, settings: &Settings) -> Need {
+    pub(super) fn need(self, kind: &Kind, settings: &Settings, has_kueue: bool) -> Need {
         let gang_api = (kind.behaviour.gang_api)(settings);
         let is = |resource| self.resource == resource;
         if !self.is_optional() {
             Need::Current
-        } else if gang_api.is_some_and(is) || kind.behaviour.reads.contains(&self.resource) {
+        } else if gang_api.is_some_and(is) || is(WORKLOAD) || kind.behaviour.reads.contains(&self.resource) {
             Need::Listed
-        } else if self.topic == Topic::Requests || (gang_api.is_some() && is(resource::PRIORITY_CLASS)) {
+        } else if self.topic == Topic::Requests
+            || (gang_api.is_some() && is(resource::PRIORITY_CLASS))
+            || (has_kueue && FOR_WORKLOADS.contains(&self.resource))
+        {
             Need::Tried
         } else {
             Need::Nothing
@@ -108,12 +120,17 @@ impl WatchSpec {
 
     /// Whether its objects may come as protobuf.
     pub fn takes_protobuf(self) -> bool {
-        matches!(self.topic, Topic::Owned(_)) && !POD_GROUPS.contains(&self.resource)
+        matches!(self.topic, Topic::Owned(_)) && !self.is_a_scheduler_s()
+    }
+
+    /// Whether its objects are custom resources in whose status a scheduler or Kueue answers.
+    fn is_a_scheduler_s(self) -> bool {
+        self.resource == WORKLOAD || POD_GROUPS.contains(&self.resource)
     }
 
     /// Whether metadata is all that is read of its objects.
     pub fn is_metadata_only(self) -> bool {
-        let has_status = self.resource == resource::POD || POD_GROUPS.contains(&self.resource);
+        let has_status = self.resource == resource::POD || self.is_a_scheduler_s();
         self == Self::CRDS || (matches!(self.topic, Topic::Owned(_)) && !has_status)
     }
 }

@@ -43,6 +43,10 @@ fn the_crds_in_the_manifests_are_what_the_program_prints() {
         assert_current(&format!("manifests/crds/{group}/{file}"), &format!("{header}{yaml}"));
         groups.entry(group).or_default().extend(["  - ", &file, "\n"]);
     }
+    let both_versions =
+        Command::new(env!("CARGO_BIN_EXE_trainyard")).args(["crds", "mpijob", "--mpi-v2beta1"]).output();
+    let yaml = String::from_utf8(both_versions.unwrap().stdout).unwrap();
+    assert_current("manifests/components/mpi-v2beta1/mpijobs.yaml", &format!("{header}{yaml}"));
     for (group, files) in groups {
         let list =
             format!("{header}apiVersion: kustomize.config.k8s.io/v1beta1\nkind: Kustomization\nresources:\n{files}");

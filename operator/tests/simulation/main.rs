@@ -16,6 +16,7 @@ mod logs;
 mod model;
 mod operator;
 mod oracle;
+mod quota;
 mod regressions;
 mod scenario;
 mod settle;

@@ -333,8 +333,9 @@ impl Operator {
     fn follow_crds(&mut self) {
         let mut cache = self.cache.lock();
         let ours = KINDS.iter().copied().filter(|kind| cache.crd_is_ours(&kind.resource.crd_name()) == Some(true));
-        self.served =
-            ours.map(|kind| (kind, WatchSpec::of_kind(kind, |name| cache.crd_is_ours(name).is_some()))).collect();
+        self.served = ours
+            .map(|kind| (kind, WatchSpec::of_kind(kind, &self.settings, |name| cache.crd_is_ours(name).is_some())))
+            .collect();
         let needed: BTreeSet<_> =
             self.served.iter().flat_map(|(_, watch_specs)| watch_specs).copied().chain([WatchSpec::CRDS]).collect();
         for (watch_spec, _) in self.backlogs.extract_if(.., |watch_spec, _| !needed.contains(watch_spec)) {

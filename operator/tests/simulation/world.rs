@@ -14,6 +14,7 @@ use crate::journal::Journal;
 use crate::model::{Cluster, Life, Process, text};
 use crate::operator::{Move, Operator, Reply, Request};
 use crate::oracle::{self, Record};
+use crate::quota::Kueue;
 use crate::scenario::{Scenario, Watches};
 use crate::spec::Spec;
 
@@ -33,6 +34,8 @@ pub struct World {
     pub last_hurt: String,
     /// How many writes the operators have sent.
     pub writes_sent: u32,
+    /// Kueue, in the runs that have it. It then judges the writes in place of the usual oracle.
+    pub kueue: Option<Kueue>,
     order: u64,
     pub settings: Settings,
 }
@@ -50,7 +53,7 @@ pub fn play(scenario: &Scenario) -> (Journal, Result<()>) {
 }
 
 impl World {
-    fn new(scenario: &Scenario) -> Self {
+    pub fn new(scenario: &Scenario) -> Self {
         let mut cluster = Cluster { skews: scenario.skews.clone(), ..Cluster::default() };
         for kind in KINDS {
             cluster.set_served(kind.resource, true);
@@ -82,6 +85,7 @@ impl World {
             reply_to_lose: None,
             last_hurt: String::new(),
             writes_sent: 0,
+            kueue: None,
             order: scenario.order,
             settings,
         };
@@ -230,7 +234,10 @@ impl World {
             }
             let write =
                 oracle::Write { request, target: target.as_ref(), changed: self.cluster.store.version > version };
-            oracle::check_write(&write, job.take(), &self.cluster, &mut self.journal)?;
+            match &mut self.kueue {
+                Some(kueue) => kueue.check_write(&write, &self.cluster, &mut self.journal)?,
+                None => oracle::check_write(&write, job.take(), &self.cluster, &mut self.journal)?,
+            }
         }
         self.publish();
         Ok(reply.map(|reply| serde_json::to_vec(&reply).unwrap().into()))

@@ -2,6 +2,8 @@
 
 mod elastic;
 mod mpi;
+mod mpi_ssh;
+mod mpi_versions;
 mod replicas;
 mod schema;
 mod tensorflow;

@@ -70,7 +70,13 @@ fn the_chart_installs_what_each_kustomization_does() {
     let components = ["manifests/components/volcano-job", "manifests/components/monitoring"];
     let kustomization = json!({ "resources": ["manifests/overlays/single-namespace"], "components": components });
     fs::write(own.path().join("kustomization.yaml"), kustomization.to_string()).unwrap();
+    let mpi = own.path().join("mpi");
+    fs::create_dir(&mpi).unwrap();
+    let components = ["../manifests/components/mpi-v2beta1", "../manifests/components/mpi-v2beta1-storage"];
+    let kustomization = json!({ "resources": ["../manifests/base"], "components": components });
+    fs::write(mpi.join("kustomization.yaml"), kustomization.to_string()).unwrap();
     for (directory, values) in [
+        (mpi, "mpiV2beta1=true,mpiStorageVersion=v2beta1"),
         (manifests(""), "crds=true"),
         (manifests("overlays/all-in-one"), "dask=true,volcanoJob=true,volcanoCommand=true"),
         (own.path().to_owned(), "watchNamespace=training,volcanoJob=true,monitoring=true"),

@@ -72,6 +72,7 @@ fn blueprint(resource: &'static Resource, input: &Input<'_>) -> Result<Blueprint
         // The runner computes as soon as it has its scheduler and one worker.
         policy: Policy { fewest_replicas: Some(3), ..run.policy() },
         gang: None,
+        quota: None,
         obstacle: None,
         problems,
         warnings: Vec::new(),

@@ -16,12 +16,12 @@ use crate::blueprint::{
     Parts, Policy, Quorum, Role, RoleId, Rule, Trigger, Wiring, selector,
 };
 use crate::kinds::run_policy::Run;
-use crate::kinds::{Input, Settings, container_restarts, gang};
+use crate::kinds::{Input, container_restarts, gang};
 use crate::resource::Resource;
 
 /// An unfinished blueprint, which a [`Framework`] can adjust.
 pub struct Draft<'a> {
-    pub settings: &'a Settings,
+    pub input: &'a Input<'a>,
     pub layout: Layout,
     pub roles: Vec<Role>,
     /// How many of the leader's replicas must succeed.
@@ -72,6 +72,7 @@ impl Draft<'_> {
 pub fn blueprint<F: Framework>(resource: &'static Resource, input: &Input<'_>) -> Result<Blueprint, Problem> {
     let job = input.job;
     let mut spec: F::Spec = input.decode()?;
+    F::fill_defaults(&mut spec, job);
     let problems = spec.problems(&job.name);
     let (specs, run_policy) = spec.common_mut();
     let (specs, run_policy) = (mem::take(specs), mem::take(run_policy));
@@ -81,7 +82,7 @@ pub fn blueprint<F: Framework>(resource: &'static Resource, input: &Input<'_>) -
     let (groups, roles, policies) = roles(&F::Spec::PROFILE, &job.name, &labels, specs);
     let layout = Layout::new(&job.name, &job.namespace, groups);
     let mut draft = Draft {
-        settings: input.settings,
+        input,
         warnings: roles.iter().filter_map(ignored_restart_policy).collect(),
         obstacle: (layout.size() == 0).then(|| "the job has no replicas: give one of its roles some".to_owned()),
         layout,
@@ -100,7 +101,7 @@ pub fn blueprint<F: Framework>(resource: &'static Resource, input: &Input<'_>) -
         let path = format!("{}.{}.template.spec", F::Spec::PROFILE.replica_path(), role.name);
         draft.problems.extend(container_restarts::remove_overrides(role, &path));
     }
-    let blueprint = Blueprint {
+    let mut blueprint = Blueprint {
         resource,
         job: job.clone(),
         labels: labels.clone(),
@@ -109,11 +110,13 @@ pub fn blueprint<F: Framework>(resource: &'static Resource, input: &Input<'_>) -
         rules: table,
         policy: Policy { fewest_replicas: draft.fewest_replicas, ..run.policy() },
         gang: None,
+        quota: None,
         obstacle: draft.obstacle,
         problems: [draft.problems, run.problems].concat(),
         warnings: draft.warnings,
         parts: Box::new(JobParts { framework, layout: draft.layout, labels }),
     };
+    F::complete(&mut blueprint);
     Ok(gang::add_gang(blueprint, run_policy.scheduling_policy.as_ref(), input))
 }
 

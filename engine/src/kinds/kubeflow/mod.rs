@@ -3,7 +3,7 @@
 mod builder;
 mod jax;
 mod layout;
-mod mpi;
+pub(super) mod mpi;
 mod paddle;
 mod pytorch;
 mod pytorch_init;
@@ -19,7 +19,7 @@ use trainyard_api::kubeflow::{KubeflowSpec, labels};
 
 use super::starter::{Lead, Processes, Starter};
 use super::{Behaviour, StatusFormat, gang};
-use crate::blueprint::{Companion, Dependence, Membership, RoleId, Wiring};
+use crate::blueprint::{Blueprint, Companion, Dependence, JobMeta, Membership, RoleId, Wiring};
 use crate::resource::{Resource, SERVICE};
 
 pub(super) const API_VERSION: &str = "kubeflow.org/v1";
@@ -27,7 +27,6 @@ pub(super) const API_VERSION: &str = "kubeflow.org/v1";
 pub(super) static TENSORFLOW: Behaviour = behaviour::<tensorflow::TensorFlow>();
 pub(super) static PYTORCH: Behaviour = behaviour::<pytorch::PyTorch>();
 pub(super) static XGBOOST: Behaviour = behaviour::<xgboost::XGBoost>();
-pub(super) static MPI: Behaviour = behaviour::<mpi::Mpi>();
 pub(super) static JAX: Behaviour = behaviour::<jax::Jax>();
 pub(super) static PADDLE: Behaviour = behaviour::<paddle::Paddle>();
 
@@ -43,8 +42,14 @@ trait Framework: Send + Sync + Sized + 'static {
     /// Its simplest job.
     const STARTER: Starter = workers_only::<Self::Spec>();
 
+    /// Sets the defaults in which the kind differs from the others, before its spec is checked.
+    fn fill_defaults(_spec: &mut Self::Spec, _job: &JobMeta) {}
+
     /// Reads the kind's own fields of the spec, whose roles have moved into the draft, and adjusts the draft.
     fn new(spec: Self::Spec, draft: &mut Draft<'_>) -> Self;
+
+    /// Changes what the shared builder has made, for a kind that follows other rules.
+    fn complete(_blueprint: &mut Blueprint) {}
 
     /// Tells one replica how to find the others.
     fn wire(&self, layout: &Layout, replica: Replica<'_>, wiring: &mut Wiring);

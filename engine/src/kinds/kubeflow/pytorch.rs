@@ -40,7 +40,7 @@ impl Framework for PyTorch {
         }
         let mut init_containers = Vec::new();
         match draft.layout.group(MASTER) {
-            Some(master) => match pytorch_init::containers(draft.settings, &master.host(0)) {
+            Some(master) => match pytorch_init::containers(draft.input.settings, &master.host(0)) {
                 Ok(containers) => init_containers = containers,
                 Err(fault) => draft.obstacle = Some(fault),
             },

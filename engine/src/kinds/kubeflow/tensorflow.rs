@@ -52,7 +52,7 @@ impl Framework for TensorFlow {
         }
 
         let mut domain = format!(".{}.svc", draft.layout.namespace);
-        if let Some(cluster) = draft.settings.cluster_domain.as_deref().filter(|cluster| !cluster.is_empty()) {
+        if let Some(cluster) = draft.input.settings.cluster_domain.as_deref().filter(|cluster| !cluster.is_empty()) {
             domain = format!("{domain}.{cluster}");
         }
         let framework = Self { dynamic, domain };

@@ -78,6 +78,7 @@ fn blueprint(resource: &'static Resource, input: &Input<'_>) -> Result<Blueprint
         rules: table,
         policy: policy(&spec, &run),
         gang: group.as_ref().map(|group| PodGroupApi::Volcano.gang(group.name.clone())),
+        quota: None,
         obstacle: if has_volcano { obstacle } else { None },
         problems,
         warnings: warnings(&spec, &plugins, has_volcano),
@@ -143,6 +144,7 @@ fn policy(spec: &JobSpec, run: &Run<'_>) -> Policy {
         backoff_limit: shared.backoff_limit.or(Some(spec.max_retry() - 1)),
         ttl: spec.ttl_seconds_after_finished.map(|seconds| Duration::from_secs(seconds.into())).or(shared.ttl),
         fenced: true,
+        shares_pod_sets: true,
         on_resume: OnResume::KeepEnded,
         fewest_replicas: Some(spec.min_available()),
         ..shared

@@ -26,7 +26,7 @@ pub use logs::{LogLine, LogQuery};
 use serde_json::Value;
 use trainyard_api::common::names;
 use trainyard_engine::Evidence;
-use trainyard_engine::kinds::Kind;
+use trainyard_engine::kinds::{Kind, MPI_JOB_V2BETA1};
 use trainyard_engine::resource::{CONFIG_MAP, POD, Resource};
 pub use watch::Update;
 
@@ -40,6 +40,7 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const ANSWER_TIMEOUT_SECONDS: u32 = 70;
 const PAGE: u32 = 250;
 const INSTALL_CRDS: &str = "install Trainyard, or just its CRDs with `trainyard crds | kubectl apply -f -`";
+const SERVE_V2BETA1: &str = "turn it on in Trainyard's install, or with `trainyard crds --mpi-v2beta1`";
 
 #[derive(Debug, clap::Args)]
 #[command(next_help_heading = "Cluster options")]
@@ -185,6 +186,9 @@ impl Api {
         match (kinds, found.kinds.is_empty()) {
             (_, false) => Ok(found),
             _ if let Some(refusal) = found.forbidden => Err(refusal.into()),
+            ([only], _) if *only == &MPI_JOB_V2BETA1 => {
+                Err(anyhow!("the cluster does not serve MPIJob in {}: {SERVE_V2BETA1}", only.resource.api_version))
+            }
             ([only], _) => Err(anyhow!("the cluster has no CRD for {}: {INSTALL_CRDS}", only.resource.kind)),
             _ => Err(anyhow!("the cluster has no CRD for any training job: {INSTALL_CRDS}")),
         }

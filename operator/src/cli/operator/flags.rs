@@ -63,10 +63,16 @@ pub struct Jobs {
         num_args = 0..=1, require_equals = true, default_value_t = true, default_missing_value = "true",
     )]
     read_logs: bool,
+    /// Give a job in one of Kueue's queues a Workload, unless Kueue does
+    #[arg(
+        long, value_name = "BOOL", action = ArgAction::Set, value_parser = BoolishValueParser::new(),
+        num_args = 0..=1, require_equals = true, default_value_t = true, default_missing_value = "true",
+    )]
+    kueue_workloads: bool,
     /// Warn of a job that has written nothing for this long; 0 for never
     #[arg(long, value_name = "TIME", default_value = "15m", value_parser = duration)]
     silence_warning: Duration,
-    /// The cluster's DNS domain, to be added to the host names in `TF_CONFIG`
+    /// The cluster's DNS domain, for host names and search domains
     #[arg(long, value_name = "DOMAIN", env = "CUSTOM_CLUSTER_DOMAIN")]
     cluster_domain: Option<String>,
     /// The image that brings kubectl to MPI launchers
@@ -198,6 +204,7 @@ impl Jobs {
             allow_dask_external_services: self.allow_dask_external_services,
             injected_container_grace: self.injected_container_grace,
             read_logs: self.read_logs,
+            kueue_workloads: self.kueue_workloads,
             silence_warning: Some(self.silence_warning).filter(|time| !time.is_zero()),
             default_supervision: self.default_supervision,
             agent_image: given(self.agent_image),

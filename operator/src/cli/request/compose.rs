@@ -7,12 +7,12 @@ use anyhow::{Context, Result, ensure};
 use serde_json::{Map, Value, json};
 use trainyard_api::common::HumanDuration;
 use trainyard_api::kubeflow::roles::WORKER;
+use trainyard_engine::kinds::kueue::QUEUE_LABEL;
 use trainyard_engine::kinds::starter::{Lead, Processes, Starter};
 use trainyard_engine::logs::Pattern;
 
 use super::flags::{JobFlags, Volume};
 use super::pod_specs::{literal, variable};
-use crate::cli::job::QUEUE_LABEL;
 
 const SHARED_MEMORY: &str = "/dev/shm";
 /// It leaves room in a pod's name for a random end, a sweep's number, a role and an index.

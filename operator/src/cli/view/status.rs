@@ -158,7 +158,15 @@ impl Page<'_> {
         let root = root.filter(|root| !root.pod.is_empty() || root.reason == "Hung");
         let advice = match (job.phase(), job.queue()) {
             _ if job.is_unattended(self.now) => unattended(job),
-            (Phase::Suspended, Some(queue)) => format!("Kueue starts it once the queue {queue} has quota."),
+            (Phase::Suspended, Some(queue)) if job.training.kueue.managed_by_kueue => {
+                format!("Kueue starts it once the queue {queue} has quota.")
+            }
+            (Phase::Suspended, Some(queue)) if job.training.kueue.queue.is_some() => {
+                format!("Kueue does not start it. Resume it, and it waits for quota in the queue {queue}.")
+            }
+            (Phase::Suspended, Some(_)) => {
+                "It waits for you to resume it, unless Kueue's own integration for its kind is on.".to_owned()
+            }
             _ => held.map(|(_, remedy)| remedy).or_else(|| diagnosis(root?, job)).unwrap_or_default().to_owned(),
         };
         let mut steps = Vec::new();
@@ -171,7 +179,12 @@ impl Page<'_> {
         steps.push(match job.phase() {
             Phase::Succeeded => ("Read the logs", hints.command("logs", job)),
             Phase::Failed => ("Run it again", hints.rerun(job)),
-            Phase::Suspended if job.queue().is_some() => {
+            Phase::Suspended if job.training.kueue.managed_by_kueue => {
+                ("See the queue", hints.kubectl("get", "workloads".to_owned(), job))
+            }
+            Phase::Pending | Phase::Restarting
+                if job.training.kueue.queue.is_some() && job.training.kueue.admitted_workload.is_none() =>
+            {
                 ("See the queue", hints.kubectl("get", "workloads".to_owned(), job))
             }
             Phase::Suspended => ("Resume it", hints.command("resume", job)),

@@ -89,6 +89,7 @@ impl Cache {
             Change::ListEnded { version, uids } => {
                 self.sweep(watch_spec, |uid, held| held <= version && !uids.contains(uid));
                 self.progress.insert(watch_spec, version);
+                self.note_listed(watch_spec, true);
                 return Ok((String::new(), version));
             }
         };
@@ -113,6 +114,7 @@ impl Cache {
             self.sweep(watch_spec, |_, _| true);
         }
         self.progress.remove(&watch_spec);
+        self.note_listed(watch_spec, false);
     }
 
     /// Kinds share watches of pods, which will not show these jobs' pods again if their kind is served once more.

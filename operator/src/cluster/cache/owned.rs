@@ -41,8 +41,11 @@ impl Cache {
 
     fn put_owned(&mut self, resource: &'static Resource, label: &str, meta: &Metadata<'_>, item: Item, deleted: bool) {
         // An object with the labels of two kinds is in two watches, and only its owner's counts.
-        match meta.controller().and_then(|owner| Some((owner, Kind::find(&owner.api_version, &owner.kind)?))) {
-            Some((_, kind)) if kind.behaviour.watch_label != label => {}
+        match meta
+            .controller()
+            .and_then(|owner| Some((owner, Kind::find(&owner.api_version, &owner.kind)?.listed_as())))
+        {
+            Some((_, kind)) if kind.watch_label(resource) != label => {}
             Some((owner, kind)) => {
                 let entry = self.entry(&owner.uid, kind);
                 let changed = match item {
@@ -74,7 +77,7 @@ impl Cache {
         resource: &'static Resource,
         reply: &Encoded<'_>,
     ) -> serde_json::Result<()> {
-        let Some(label) = self.entries.get(id).map(|entry| entry.kind.behaviour.watch_label) else { return Ok(()) };
+        let Some(label) = self.entries.get(id).map(|entry| entry.kind.watch_label(resource)) else { return Ok(()) };
         let (metadata, item) = Item::decode(resource, reply)?;
         let progress = self.progress.get(&WatchSpec { resource, topic: Topic::Owned(label) });
         let pod = self.entries.get(id).and_then(|entry| entry.owned.pods.get(&*metadata.name));
@@ -143,7 +146,7 @@ impl Cache {
         vanished: impl Fn(&str, u64) -> bool,
     ) {
         self.entries.retain(|id, entry| {
-            if entry.kind.behaviour.watch_label != label {
+            if entry.kind.watch_label(resource) != label {
                 return true;
             }
             let owned = &entry.owned;

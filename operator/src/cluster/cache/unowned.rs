@@ -3,9 +3,9 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
-use trainyard_engine::kinds::{ClusterInfo, ClusterInfoItem};
+use trainyard_engine::kinds::{ClusterInfo, ClusterInfoItem, Kueue};
 use trainyard_engine::observed::{EventNote, Request};
-use trainyard_engine::resource::POD_GROUPS;
+use trainyard_engine::resource::{POD_GROUPS, WORKLOAD};
 
 use crate::cluster::watch_spec::WatchSpec;
 
@@ -14,6 +14,7 @@ pub struct Unowned {
     /// Every object but Events, by watch and UID. `cluster_info` and `requests` are derived from these.
     pub items: BTreeMap<WatchSpec, HashMap<String, Item>>,
     pub cluster_info: Arc<ClusterInfo>,
+    pub workloads_are_listed: bool,
     /// By the namespace and name of their target, the oldest first.
     pub requests: HashMap<(String, String), Vec<Request>>,
     /// By the UID of the object they are about.
@@ -69,7 +70,12 @@ impl Unowned {
 
     pub fn gather_cluster_info(&self) -> ClusterInfo {
         let installed = POD_GROUPS.into_iter().filter(|api| self.crd_is_ours(&api.crd_name()).is_some());
-        let mut cluster_info = ClusterInfo { pod_group_apis: installed.collect(), ..ClusterInfo::default() };
+        let kueue = match self.crd_is_ours(&WORKLOAD.crd_name()) {
+            None => Kueue::Absent,
+            Some(_) if self.workloads_are_listed => Kueue::Present,
+            Some(_) => Kueue::Unreadable,
+        };
+        let mut cluster_info = ClusterInfo { pod_group_apis: installed.collect(), kueue, ..ClusterInfo::default() };
         for item in self.items.values().flat_map(HashMap::values) {
             if let Content::Info(info) = &item.content {
                 cluster_info.add(&item.name, info);

@@ -7,7 +7,7 @@ use trainyard_engine::blueprint::Labels;
 use trainyard_engine::kinds::{ClusterInfoItem, KINDS};
 use trainyard_engine::observed::EventNote;
 use trainyard_engine::observed::metadata::{Header, Metadata};
-use trainyard_engine::resource::{CRD, Resource};
+use trainyard_engine::resource::{CRD, Resource, WORKLOAD};
 
 use super::Cache;
 use super::unowned::{Content, Item, Source};
@@ -118,6 +118,14 @@ impl Cache {
     fn touch_jobs_named_in(&mut self, namespace: &str, name: &str) {
         for id in self.jobs_named_in(namespace, name) {
             self.touch(&id);
+        }
+    }
+
+    /// A job may take its having no Workload as fact only once Workloads have been listed.
+    pub(super) fn note_listed(&mut self, watch_spec: WatchSpec, is_listed: bool) {
+        if watch_spec.resource == WORKLOAD {
+            self.unowned.workloads_are_listed = is_listed;
+            self.refresh_cluster_info();
         }
     }
 

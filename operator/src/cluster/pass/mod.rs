@@ -9,6 +9,7 @@ mod logs;
 mod nodes;
 mod removal;
 mod status;
+mod workload;
 
 use parking_lot::Mutex;
 use serde_json::Value;
@@ -32,6 +33,8 @@ struct Decision {
     deleted_pods: Vec<String>,
     /// What the plan took the cluster to be, if a live read must confirm that.
     premises: Option<Premises>,
+    /// The same for its Workloads.
+    workloads: Option<workload::Versions>,
 }
 
 /// Passes over the job with this UID.
@@ -79,15 +82,23 @@ impl<S: Server> Pass<'_, S> {
             }
             has_every_pod |= pods.len() >= blueprint.size();
         }
+        let workloads = plan.rests_on_workloads.then(|| workload::versions(observed.owned));
         cache.keep_refusals(self.id(), &plan.work.refused);
         if let Some(memory) = cache.memory(self.id()) {
             memory.has_seen_every_pod |= has_every_pod;
         }
-        Ok(Some(Decision { plan, blueprint, status: (status != stored).then_some(status), deleted_pods, premises }))
+        Ok(Some(Decision {
+            plan,
+            blueprint,
+            status: (status != stored).then_some(status),
+            deleted_pods,
+            premises,
+            workloads,
+        }))
     }
 
     async fn carry_out(&self, decision: Decision) -> Result<(), PassError> {
-        let Decision { plan, blueprint, status, deleted_pods, premises } = decision;
+        let Decision { plan, blueprint, status, deleted_pods, premises, workloads } = decision;
         if let Some(blueprint) = &blueprint {
             // What these three steps learn can change the plan, so the next pass makes a new one.
             if self.ask_for_logs(&plan) {
@@ -101,6 +112,9 @@ impl<S: Server> Pass<'_, S> {
             }
             if let Some(premises) = &premises {
                 self.confirm(blueprint, &plan, premises).await?;
+            }
+            if let Some(workloads) = &workloads {
+                self.confirm_workloads(workloads).await?;
             }
         }
         let is_changed = status.is_some();
@@ -124,7 +138,8 @@ impl<S: Server> Pass<'_, S> {
             Some(blueprint) => {
                 let evidence = self.keep_evidence(&blueprint, plan.logs.evidence.as_ref());
                 let ((), removed) = futures::join!(evidence, self.remove(&plan.work.removals));
-                self.build(&blueprint, &plan).await.and(removed)
+                let patched = self.patch_workload(plan.work.workload_patch.as_ref()).await;
+                self.build(&blueprint, &plan).await.and(removed).and(patched)
             }
             None => Ok(()),
         }

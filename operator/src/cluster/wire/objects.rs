@@ -5,7 +5,7 @@ use trainyard_engine::blueprint::Labels;
 use trainyard_engine::observed::api_pod::ApiPod;
 use trainyard_engine::observed::metadata::{Header, Metadata};
 use trainyard_engine::observed::{Object, Pod};
-use trainyard_engine::resource::{POD_GROUPS, Resource};
+use trainyard_engine::resource::{POD_GROUPS, Resource, WORKLOAD};
 
 use super::bodies::Encoded;
 use super::protobuf;
@@ -23,11 +23,17 @@ pub fn pod<'a>(encoded: &Encoded<'a>) -> Result<(Metadata<'a>, Pod)> {
 /// Decodes a Service or a companion.
 pub fn object<'a>(resource: &'static Resource, encoded: &Encoded<'a>) -> Result<(Metadata<'a>, Object)> {
     let metadata = encoded.metadata()?;
-    let object = match encoded {
-        _ if !POD_GROUPS.contains(&resource) => Object::from_metadata(&metadata),
-        Encoded::Json(json) => Object::from_pod_group(&metadata, &serde_json::from_str::<Value>(json)?["status"]),
-        // Only the reply to a write comes as protobuf, and it has no status.
-        Encoded::Protobuf(_) => Object::from_pod_group(&metadata, &Value::Null),
+    let whole = || match encoded {
+        Encoded::Json(json) => serde_json::from_str(json),
+        // Of these types, only the reply to a write comes as protobuf, and it has only metadata.
+        Encoded::Protobuf(_) => Ok(Value::Null),
+    };
+    let object = if resource == WORKLOAD {
+        Object::from_workload(&metadata, &whole()?)
+    } else if POD_GROUPS.contains(&resource) {
+        Object::from_pod_group(&metadata, &whole()?["status"])
+    } else {
+        Object::from_metadata(&metadata)
     };
     Ok((metadata, object))
 }

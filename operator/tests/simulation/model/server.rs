@@ -56,6 +56,10 @@ impl Cluster {
                 }
                 self.store.update(resource, name, |object| merge(object, patch));
             }
+            Verb::MergeStatus(patch) if differs(&patch["metadata"], "resourceVersion") => {
+                return refuse(409, "the object has been modified");
+            }
+            Verb::MergeStatus(patch) => drop(self.store.update(resource, name, |object| merge(object, patch))),
             Verb::JsonPatch(steps) => {
                 let Some(patched) = patched(stored.clone(), steps) else {
                     return refuse(422, "the patch does not apply");

@@ -1,34 +1,27 @@
-//! MPIJob: `mpirun` in the launcher starts its ranks in idle workers, with `kubectl exec` in place of ssh.
+//! The launch method of `v1`: `mpirun` starts its ranks in idle workers, with `kubectl exec` in place of ssh.
 
 use serde_json::{Value, json};
-use trainyard_api::common::{Lenient, PodTemplate, Problem};
+use trainyard_api::common::{Lenient, PodTemplate};
+use trainyard_api::kubeflow::MPIJobSpec;
 use trainyard_api::kubeflow::roles::{LAUNCHER, WORKER};
-use trainyard_api::kubeflow::{KubeflowSpec, MPIJobSpec};
 
-use super::layout::{RoleLayout, text};
-use super::{Draft, Framework, Layout, Replica};
+use super::{CONFIG_DIR, CONFIG_VOLUME, DISCOVERY_SCRIPT, HOSTFILE, Launch, config_name, config_volume, launcher_name};
 use crate::blueprint::{
-    Addition, Companion, Containers, Dependence, Lifetime, LivePod, Membership, Need, Purpose, RoleId, UpdatePolicy,
-    Wiring,
+    Addition, Companion, Containers, Dependence, JobMeta, Lifetime, LivePod, Membership, RoleId, UpdatePolicy, Wiring,
 };
+use crate::kinds::kubeflow::layout::{RoleLayout, text};
+use crate::kinds::kubeflow::{Draft, Framework, Layout, Replica, workers_only};
 use crate::kinds::run_policy;
 use crate::kinds::starter::{Lead, Processes, Starter};
-use crate::resource::{CONFIG_MAP, ROLE, ROLE_BINDING, Resource, SERVICE_ACCOUNT};
+use crate::resource::{CONFIG_MAP, ROLE, ROLE_BINDING, Resource, SERVICE, SERVICE_ACCOUNT};
 
-const CONFIG_VOLUME: &str = "mpi-job-config";
-const CONFIG_DIR: &str = "/etc/mpi";
 const KUBECTL_VOLUME: &str = "mpi-job-kubectl";
 const KUBECTL_DIR: &str = "/opt/kube";
 
 const EXEC_SCRIPT: &str = "kubexec.sh";
-const HOSTFILE: &str = "hostfile";
-const DISCOVERY_SCRIPT: &str = "discover_hosts.sh";
-
-/// What a ConfigMap holds, less room for the scripts' fixed parts.
-const MAX_HOST_LIST_BYTES: usize = 1023 * 1024;
 
 #[derive(Default)]
-pub struct Mpi {
+pub struct Exec {
     slots: u32,
     /// The workers' container in which ranks run.
     target: String,
@@ -39,46 +32,43 @@ pub struct Mpi {
     /// The ServiceAccount that the launcher's template names.
     account: Option<String>,
     kubectl_image: String,
+    /// Whether the launcher may start before the workers do.
+    starts_early: bool,
 }
 
-impl Framework for Mpi {
+impl Framework for Exec {
     type Spec = MPIJobSpec;
     const NAME: &'static str = "mpi";
     const CONTROLLER: &'static str = "mpijob-controller";
-    const OWNS: &'static [&'static Resource] = &[SERVICE_ACCOUNT, CONFIG_MAP, ROLE, ROLE_BINDING];
+    /// The Service is for jobs that use ssh, which are watched as this kind too.
+    const OWNS: &'static [&'static Resource] = &[SERVICE_ACCOUNT, CONFIG_MAP, ROLE, ROLE_BINDING, SERVICE];
     const STARTER: Starter = Starter {
         lead: Lead::Launcher(LAUNCHER),
         processes: Processes::Counted("slotsPerWorker"),
         unbuffers_python: false,
-        ..super::workers_only::<Self::Spec>()
+        ..workers_only::<Self::Spec>()
     };
+
+    fn fill_defaults(spec: &mut MPIJobSpec, _: &JobMeta) {
+        super::accept_either_manager(&mut spec.run_policy);
+    }
 
     fn new(spec: MPIJobSpec, draft: &mut Draft<'_>) -> Self {
         let mut mpi = Self {
             slots: spec.slots_per_worker.and_then(|slots| slots.try_into().ok()).unwrap_or(1),
-            kubectl_image: draft.settings.kubectl_delivery_image.clone(),
+            kubectl_image: draft.input.settings.kubectl_delivery_image.clone(),
+            starts_early: Launch::of(draft.input).is_at_startup(),
             ..Self::default()
         };
         if let Some(&policy) = spec.clean_pod_policy.as_ref().and_then(Lenient::valid) {
             draft.cleanup = run_policy::cleanup(policy);
         }
-        draft.layout.leader = draft.layout.group(LAUNCHER).map(|launcher| launcher.id);
-
+        super::arrange_roles(draft, format!("echo '' slots={}\n", mpi.slots).len());
         if let Some(workers) = draft.role_mut(WORKER) {
             mpi.choose_containers(&workers.template, spec.main_container.as_deref());
             workers.main_container = Some(mpi.target.clone());
-            workers.purpose = Purpose::Host;
         }
-        let workers = draft.layout.staffed(WORKER);
-        // Each worker has a line in the hostfile and one in the discovery script.
-        let line_bytes = format!("echo '' slots={}\n", mpi.slots).len();
-        if workers.is_some_and(|workers| 2 * workers.hosts_len(line_bytes) > MAX_HOST_LIST_BYTES) {
-            let message = "the lists of hosts would not fit a ConfigMap: use fewer workers or a shorter job name";
-            draft.problems.push(Problem::shape(MPIJobSpec::PROFILE.replica_path(), message));
-        }
-        let all_workers = workers.map(|workers| Need { role: workers.id, ready: workers.replicas });
         if let Some(launcher) = draft.role_mut(LAUNCHER) {
-            launcher.start_after.needs.extend(all_workers);
             mpi.launcher_has_gpus = has_gpus(&launcher.template);
             mpi.account =
                 launcher.template.0.get("spec").and_then(|spec| text(spec, "serviceAccountName")).map(str::to_owned);
@@ -143,7 +133,7 @@ impl Framework for Mpi {
     }
 }
 
-impl Mpi {
+impl Exec {
     /// Picks the container in which ranks run. The first is set up as a host too, since manifests count on that.
     fn choose_containers(&mut self, template: &PodTemplate, named: Option<&str>) {
         let annotations = template.0.get("metadata").map_or(&Value::Null, |metadata| &metadata["annotations"]);
@@ -218,8 +208,16 @@ impl Mpi {
             r#"exec {KUBECTL_DIR}/kubectl exec "$pod" --container {} -- /bin/sh -c "$*""#,
             shell_word(&self.target)
         );
+        let wait = if self.starts_early {
+            format!(
+                "until {KUBECTL_DIR}/kubectl exec \"$pod\" --container {} -- true; do sleep 1; done\n",
+                shell_word(&self.target)
+            )
+        } else {
+            String::new()
+        };
         json!({
-            EXEC_SCRIPT: format!("#!/bin/sh\nset -x\npod=$1\nshift\n{exec}\n"),
+            EXEC_SCRIPT: format!("#!/bin/sh\nset -x\npod=$1\nshift\n{wait}{exec}\n"),
             HOSTFILE: hostfile.concat(),
             DISCOVERY_SCRIPT: format!("#!/bin/sh\n{}", echoes.concat()),
         })
@@ -242,20 +240,6 @@ fn rights(membership: &Membership<'_>, workers: &[&LivePod<'_>]) -> Vec<Value> {
 fn has_gpus(template: &PodTemplate) -> bool {
     let limits = template.containers().iter().filter_map(|container| container["resources"]["limits"].as_object());
     limits.flat_map(serde_json::Map::keys).any(|resource| resource.contains("gpu"))
-}
-
-fn config_volume(layout: &Layout, files: &[(&str, u32)]) -> Value {
-    let items: Vec<_> = files.iter().map(|(file, mode)| json!({ "key": file, "path": file, "mode": mode })).collect();
-    json!({ "name": CONFIG_VOLUME, "configMap": { "name": config_name(layout), "items": items } })
-}
-
-fn config_name(layout: &Layout) -> String {
-    format!("{}-config", layout.job)
-}
-
-/// The name of the launcher's pod, Role, RoleBinding and default ServiceAccount.
-fn launcher_name(layout: &Layout) -> String {
-    format!("{}-launcher", layout.job)
 }
 
 /// Text as one word of a shell script.

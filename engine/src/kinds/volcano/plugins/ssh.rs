@@ -3,13 +3,12 @@
 use std::cmp::Reverse;
 
 use serde_json::json;
-use ssh_key::private::Ed25519Keypair;
-use ssh_key::{LineEnding, PrivateKey};
 use trainyard_api::volcano::Task;
 use trainyard_api::volcano::plugins::Ssh;
 
 use super::{JobView, Plugin};
 use crate::blueprint::{Addition, Companion, Containers, Lifetime, Membership, UpdatePolicy, Wiring};
+use crate::kinds::ssh_keys;
 use crate::resource::SECRET;
 
 /// The names are Volcano's, which scripts refer to. OpenSSH tells a key's type by its content.
@@ -19,8 +18,7 @@ impl Plugin for Ssh {
     fn wire(&self, job: JobView<'_>, _: &Task, _: u32, wiring: &mut Wiring) {
         let name = job.object("ssh");
         let items = FILES.map(|file| json!({ "key": file, "path": format!(".ssh/{file}") }));
-        // The files belong to root, and another directory means another user.
-        let mode = if self.directory == Self::ROOT_DIRECTORY { 0o600 } else { 0o644 };
+        let mode = ssh_keys::file_mode(&self.directory);
         wiring
             .volumes
             .push(json!({ "name": name, "secret": { "secretName": name, "items": items, "defaultMode": mode } }));
@@ -31,7 +29,7 @@ impl Plugin for Ssh {
 
     fn companions(&self, job: JobView<'_>, membership: &Membership<'_>) -> Vec<Companion> {
         let keys = if self.private_key.is_empty() {
-            membership.entropy.and_then(|seed| key_pair(&seed).ok())
+            ssh_keys::key_pair(membership)
         } else {
             Some((self.private_key.clone(), self.public_key.clone()))
         };
@@ -48,11 +46,6 @@ impl Plugin for Ssh {
         });
         secret.into_iter().collect()
     }
-}
-
-fn key_pair(seed: &[u8; 32]) -> ssh_key::Result<(String, String)> {
-    let key = PrivateKey::from(Ed25519Keypair::from_seed(seed));
-    Ok((key.to_openssh(LineEnding::LF)?.to_string(), key.public_key().to_openssh()? + "\n"))
 }
 
 /// Hosts are given as patterns, so that the file stays right when a task is scaled.

@@ -11,6 +11,7 @@ fn with_volcano() -> ClusterInfo {
         pod_group_apis: [VOLCANO_POD_GROUP].into(),
         priorities: [("high".to_owned(), 10)].into(),
         queues: queues.map(|(name, queue)| (name.to_owned(), queue)).into(),
+        ..ClusterInfo::default()
     }
 }
 

@@ -1,0 +1,38 @@
+//! Kueue's quota for a job of any kind: the Workload that asks for it, and the placement that comes with it.
+
+mod claims;
+mod placement;
+mod workload;
+
+use std::collections::BTreeMap;
+
+use trainyard_api::common::Training;
+
+use super::{Input, Kueue};
+use crate::blueprint::{Blueprint, Quota};
+use crate::observed::Owned;
+
+/// The label that puts a job in a LocalQueue.
+pub const QUEUE_LABEL: &str = "kueue.x-k8s.io/queue-name";
+/// The label that names a Workload's job.
+pub const JOB_UID_LABEL: &str = "kueue.x-k8s.io/job-uid";
+
+/// Adds what a job asks of Kueue, and places its pods as its Workload's admission says.
+pub(super) fn add_quota(mut blueprint: Blueprint, input: &Input<'_>, training: &Training, owned: &Owned) -> Blueprint {
+    if !input.settings.kueue_workloads || input.cluster_info.kueue == Kueue::Absent {
+        return blueprint;
+    }
+    let (label, own) = (input.job.labels.get(QUEUE_LABEL).filter(|queue| !queue.is_empty()), owned.own_workload());
+    let of_workload = own.map(|(.., workload)| &workload.queue).filter(|queue| !queue.is_empty());
+    let Some(queue) = label.or(training.kueue.queue.as_ref()).or(of_workload).cloned() else { return blueprint };
+
+    let claims = claims::of(&blueprint);
+    let workload = workload::companion(&blueprint, input, &queue, &claims);
+    let placements = match own.filter(|(.., workload)| workload.is_admitted()) {
+        Some((name, _, admitted)) => placement::of_roles(&blueprint, name, admitted, &claims, input.cluster_info),
+        None => Ok(BTreeMap::new()),
+    };
+    let is_known = input.cluster_info.kueue == Kueue::Present;
+    blueprint.quota = Some(Quota { queue, is_labelled: label.is_some(), is_known, claims, workload, placements });
+    blueprint
+}
