@@ -135,6 +135,7 @@ impl Process {
         if sandbox.tier() == Tier::Node {
             sandbox.load(&images::OPERATOR)?;
             command.env("TRAINYARD_AGENT_IMAGE", images::OPERATOR.name());
+            command.env("CUSTOM_CLUSTER_DOMAIN", sandbox.cluster_domain());
         }
         command.env_remove("KUBECONFIG").envs(environment.iter().copied());
         command.args(["operator", "--kubeconfig"]).arg(kubeconfig);

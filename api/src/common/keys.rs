@@ -8,6 +8,8 @@ pub const REVISION_LABEL: &str = "trainyard.dev/schema-revision";
 pub const SUPERVISION_ANNOTATION: &str = "trainyard.dev/supervision";
 /// Annotation on a job: `runPolicy.recovery` as YAML, for clients that cannot set the field.
 pub const RECOVERY_ANNOTATION: &str = "trainyard.dev/recovery";
+/// Annotation on a Kubeflow job: its [`ServiceMode`](super::ServiceMode).
+pub const SERVICES_ANNOTATION: &str = "trainyard.dev/services";
 /// Annotation on a pod: the attempt that it belongs to, or after a restart in place the last one for which all pods
 /// were new. A pod without it belongs to attempt 0.
 pub const ATTEMPT_ANNOTATION: &str = "trainyard.dev/attempt";

@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{IndexSet, Period, Seconds, is_default};
+use super::{IndexSet, Period, Seconds, ServiceMode, is_default};
 
 /// How the training inside a job's pods is going.
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
@@ -55,6 +55,9 @@ pub struct Training {
     /// The job's standing with Kueue.
     #[serde(default, skip_serializing_if = "is_default")]
     pub kueue: KueueStatus,
+    /// `PerJob` if the job has one Service in place of one for each replica. It cannot change once the job has started.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub services: ServiceMode,
 }
 
 /// A job's standing with Kueue.

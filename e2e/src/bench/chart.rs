@@ -8,7 +8,7 @@ const COLUMNS: [(Figure, &str); 3] = [
     (Figure::Cpu, "Operator CPU, s"),
     (Figure::Peak, "Operator peak memory, MiB"),
 ];
-const COLORS: [&str; 6] = ["#0072b2", "#999999", "#c4c4c4", "#e69f00", "#d55e00", "#cc79a7"];
+const COLORS: [&str; 7] = ["#0072b2", "#56b4e9", "#999999", "#c4c4c4", "#e69f00", "#d55e00", "#cc79a7"];
 
 const NAMES_END: f64 = 240.0;
 const COLUMN: f64 = 220.0;

@@ -18,6 +18,8 @@ const GUEST: &str = "guest";
 pub enum Contender {
     /// `trainyard operator`, with no flags.
     Trainyard,
+    /// The same with `--default-services=PerJob`.
+    OneService,
     /// A client that makes the same pods and Services and does nothing else.
     Bare,
     /// Kubernetes' own controller of Indexed Jobs. It makes pods, but no Services.
@@ -34,10 +36,14 @@ pub enum Contender {
 }
 
 impl Contender {
+    /// Those that need no set-up.
+    pub const BUILT_IN: [Self; 4] = [Self::Trainyard, Self::OneService, Self::Bare, Self::IndexedJob];
+
     /// What the report calls it.
     pub fn name(&self) -> &str {
         match self {
             Self::Trainyard => "trainyard",
+            Self::OneService => "one-service",
             Self::Bare => "bare",
             Self::IndexedJob => "indexed-job",
             Self::Other { name, .. } => name,
@@ -47,9 +53,20 @@ impl Contender {
     /// Whether the workload means anything for it.
     pub fn takes(&self, workload: Workload) -> bool {
         match self {
-            Self::Trainyard | Self::Other { .. } => true,
-            Self::Bare => matches!(workload, Workload::Life(_)),
-            Self::IndexedJob => matches!(workload, Workload::Life(Jobs { framework: Framework::PyTorch, .. })),
+            Self::Trainyard | Self::OneService | Self::Other { .. } => true,
+            Self::Bare => matches!(workload, Workload::Life(_) | Workload::Start(_)),
+            Self::IndexedJob => {
+                matches!(workload, Workload::Life(Jobs { framework: Framework::PyTorch, .. }) | Workload::Start(_))
+            }
+        }
+    }
+
+    /// How many Services it makes for these jobs.
+    pub(super) fn services(&self, jobs: Jobs) -> usize {
+        match self {
+            Self::IndexedJob => 0,
+            Self::OneService => jobs.count as usize,
+            Self::Trainyard | Self::Bare | Self::Other { .. } => jobs.pods(),
         }
     }
 
@@ -69,9 +86,12 @@ impl Contender {
 
     /// Starts its program, if it has one of its own.
     pub(super) fn spawn(&self, sandbox: &Sandbox) -> Result<Option<Program>> {
+        let trainyard =
+            |flags| anyhow::Ok(Program::Trainyard(Box::new(operator::Process::spawn(sandbox, flags, &[])?)));
         Ok(match self {
             Self::Bare | Self::IndexedJob => None,
-            Self::Trainyard => Some(Program::Trainyard(Box::new(operator::Process::spawn(sandbox, &[], &[])?))),
+            Self::Trainyard => Some(trainyard(&[])?),
+            Self::OneService => Some(trainyard(&["--default-services=PerJob"])?),
             Self::Other { command, .. } => {
                 let mut command = shell(sandbox, &format!("exec {command}"));
                 command.env("KUBECONFIG", sandbox.kubeconfig_of(OPERATOR_NAMESPACE, GUEST)?);

@@ -30,7 +30,19 @@ pub(super) struct Row<'a> {
 
 impl Row<'_> {
     pub fn median(&self, figure: Figure) -> Option<f64> {
-        median(self.samples.iter().filter_map(|sample| sample.figures.get(&figure).copied()).collect())
+        median(self.values(figure).collect())
+    }
+
+    fn values(&self, figure: Figure) -> impl Iterator<Item = f64> {
+        self.samples.iter().filter_map(move |sample| sample.figures.get(&figure).copied())
+    }
+
+    /// The median, and after it the lowest and the highest value if they differ.
+    fn with_spread(&self, figure: Figure) -> Option<String> {
+        let values =
+            [self.median(figure)?, self.values(figure).reduce(f64::min)?, self.values(figure).reduce(f64::max)?];
+        let [median, lowest, highest] = values.map(|value| figure.show(value));
+        Some(if lowest == highest { median } else { format!("{median} ({lowest}–{highest})") })
     }
 
     fn ratio(&self, other: &Self, figure: Figure) -> String {
@@ -62,7 +74,7 @@ impl Report {
         write().with_context(|| format!("cannot write to {}", dir.display()))
     }
 
-    /// Tables of the medians, of Trainyard's ratios to the others, and of the writes.
+    /// Tables of the medians and their spread, of Trainyard's ratios to the others, and of the writes.
     pub fn markdown(&self) -> String {
         let rows = self.rows();
         format!(
@@ -91,8 +103,7 @@ impl Report {
     fn medians(&self, rows: &[Row<'_>]) -> String {
         let figures: BTreeSet<Figure> = self.samples.iter().flat_map(|sample| sample.figures.keys().copied()).collect();
         let cells = |row: &Row<'_>| {
-            let medians =
-                figures.iter().map(|&figure| row.median(figure).map(|it| figure.show(it)).unwrap_or_default());
+            let medians = figures.iter().map(|&figure| row.with_spread(figure).unwrap_or_default());
             row.cells([row.samples.len().to_string()].into_iter().chain(medians))
         };
         table(["Runs"].into_iter().chain(figures.iter().map(|figure| figure.heading())), rows.iter().map(cells))
@@ -150,7 +161,11 @@ mod tests {
             merged.merge(&dir.path().join("results.json")).unwrap();
         }
         let text = merged.markdown();
-        for row in ["| tf-1x2 | trainyard | 3 | 3.00 |", "| tf-1x2 | bare | 2 | 2.00 |", "| tf-1x2 | bare | 1.500 |"] {
+        for row in [
+            "| tf-1x2 | trainyard | 3 | 3.00 (1.00–9.00) |",
+            "| tf-1x2 | bare | 2 | 2.00 (1.00–3.00) |",
+            "| tf-1x2 | bare | 1.500 |",
+        ] {
             assert!(text.contains(row), "{text}");
         }
     }

@@ -30,7 +30,7 @@ const IDLING: f64 = 0.025;
 pub struct Stage<'a> {
     /// The administrator, in [`NAMESPACE`].
     pub user: Client,
-    contender: &'a Contender,
+    pub contender: &'a Contender,
     program: RefCell<Option<Program>>,
     probes_sent: Cell<u32>,
     pub sandbox: &'a Sandbox,

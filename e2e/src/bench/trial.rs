@@ -30,9 +30,10 @@ pub fn measure(workload: Workload, contender: &Contender, inspect: impl FnOnce(&
     let sandbox = Stage::build(contender)?;
     let mut trial = Trial { stage: Stage::new(&sandbox, contender), sample: Sample::new(workload, contender.name()) };
     match (workload, contender) {
-        (Workload::Life(jobs), Contender::Bare) => trial.bare(jobs),
-        (Workload::Life(jobs), Contender::IndexedJob) => trial.indexed(jobs),
+        (Workload::Life(jobs) | Workload::Start(jobs), Contender::Bare) => trial.bare(jobs),
+        (Workload::Life(jobs) | Workload::Start(jobs), Contender::IndexedJob) => trial.indexed(jobs),
         (Workload::Life(jobs), _) => trial.life(jobs),
+        (Workload::Start(jobs), _) => trial.start(jobs),
         (Workload::Watched(jobs), _) => trial.watched(jobs),
         (Workload::Foreign(pods), _) => trial.foreign(pods),
         (Workload::Churn(count), _) => trial.churn(Jobs { framework: Framework::PyTorch, count, replicas: 2 }),
@@ -51,7 +52,7 @@ impl Trial<'_> {
         let maker = Client::new(&contender::guest(self.stage.sandbox)?, NAMESPACE);
         self.stage.settle()?;
         let work = bare::start(&self.stage.user, &maker, jobs);
-        let seconds = self.stage.run(time_start(&self.stage.user, jobs.pods(), jobs.pods(), work, async { Ok(()) }))?.0;
+        let seconds = self.stage.run(time_start(&self.stage, jobs, work, async { Ok(()) }))?.0;
         self.sample.set(Figure::Start, seconds);
         Ok(())
     }
@@ -59,8 +60,23 @@ impl Trial<'_> {
     fn indexed(&mut self, jobs: Jobs) -> Result<()> {
         self.stage.settle()?;
         let work = self.stage.user.create_all(&BATCH_JOBS, jobs.names().map(|name| jobs.indexed_job(&name)));
-        let seconds = self.stage.run(time_start(&self.stage.user, jobs.pods(), 0, work, async { Ok(()) }))?.0;
+        let seconds = self.stage.run(time_start(&self.stage, jobs, work, async { Ok(()) }))?.0;
         self.sample.set(Figure::Start, seconds);
+        Ok(())
+    }
+
+    fn start(&mut self, jobs: Jobs) -> Result<()> {
+        let idle = self.start_operator(jobs.framework)?;
+        let resource = jobs.framework.resource();
+        let work = self.stage.user.create_all(&resource, jobs.names().map(|name| jobs.manifest(&name)));
+        let start = self.stage.run(time_start(&self.stage, jobs, work, async { Ok(()) }))?.0;
+        let started = self.stage.usage()?;
+        self.sample.count_writes(&self.writes()?);
+        self.sample.figures.extend([
+            (Figure::Start, start),
+            (Figure::Cpu, started.cpu - idle.cpu),
+            (Figure::Peak, started.peak),
+        ]);
         Ok(())
     }
 
@@ -70,7 +86,7 @@ impl Trial<'_> {
         let (user, resource) = (&self.stage.user, jobs.framework.resource());
         let work = user.create_all(&resource, jobs.names().map(|name| jobs.manifest(&name)));
         let latecomer = self.stage.probe(jobs.framework);
-        let (start, latecomer) = self.stage.run(time_start(user, jobs.pods(), jobs.pods(), work, latecomer))?;
+        let (start, latecomer) = self.stage.run(time_start(&self.stage, jobs, work, latecomer))?;
         let running = self.advance(jobs, Phase::Running)?;
         let server_running = self.server_cpu()?;
 
@@ -124,7 +140,7 @@ impl Trial<'_> {
         };
         let (user, resource) = (&self.stage.user, jobs.framework.resource());
         let work = user.create_all(&resource, jobs.names().map(on_the_node));
-        self.stage.run(time_start(user, jobs.pods(), jobs.pods(), work, async { Ok(()) }))?;
+        self.stage.run(time_start(&self.stage, jobs, work, async { Ok(()) }))?;
         let (running, began) = (self.advance(jobs, Phase::Running)?, Timestamp::now());
         std::thread::sleep(WATCH);
         let ended = self.stage.usage()?;
@@ -213,14 +229,14 @@ fn pods_of(jobs: Jobs, job: String) -> impl Iterator<Item = String> {
     jobs.ranks().rev().map(move |replica| replica.name(&job))
 }
 
-/// The seconds from the start of `work` until so many pods and Services exist. `meanwhile` starts a tenth in.
+/// The seconds from the start of `work` until the jobs' pods and Services exist. `meanwhile` starts a tenth in.
 async fn time_start<T>(
-    user: &Client,
-    pod_count: usize,
-    service_count: usize,
+    stage: &Stage<'_>,
+    jobs: Jobs,
     work: impl Future<Output = Result<()>>,
     meanwhile: impl Future<Output = Result<T>>,
 ) -> Result<(f64, T)> {
+    let (user, pod_count, service_count) = (&stage.user, jobs.pods(), stage.contender.services(jobs));
     let (pods, services) = try_join!(user.roll(&PODS), user.roll(&SERVICES))?;
     let began = Instant::now();
     let finish = async {

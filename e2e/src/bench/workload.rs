@@ -8,13 +8,15 @@ use kube::core::{ApiResource, GroupVersionKind};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
-/// One line of the benchmark. It is written as `pytorch-250x4`, `tf-1x1000`, `watched-2500x2`,
+/// One line of the benchmark. It is written as `pytorch-250x4`, `tf-1x1000`, `start-1x5000`, `watched-2500x2`,
 /// `foreign-10000` or `churn-3600`.
 #[derive(Clone, Copy, Debug, Deserialize, Eq, Ord, PartialEq, PartialOrd, Serialize)]
 #[serde(into = "String", try_from = "String")]
 pub enum Workload {
     /// Jobs are submitted at once, run and succeed. The operator is restarted while they run.
     Life(Jobs),
+    /// Jobs of the kind `PyTorchJob` are submitted at once, and get their pods.
+    Start(Jobs),
     /// Jobs run and write to their logs, while the operator looks for silence.
     Watched(Jobs),
     /// This many pods that belong to no job appear.
@@ -140,7 +142,7 @@ impl FromStr for Workload {
     type Err = anyhow::Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        const FORMS: &str = "write pytorch-JOBSxREPLICAS, tf-JOBSxREPLICAS, watched-JOBSxREPLICAS, foreign-PODS or churn-JOBS, with numbers from 1";
+        const FORMS: &str = "write pytorch-JOBSxREPLICAS, tf-JOBSxREPLICAS, start-JOBSxREPLICAS, watched-JOBSxREPLICAS, foreign-PODS or churn-JOBS, with numbers from 1";
         let number = |text: &str| text.parse().ok().filter(|&number: &u32| number > 0).context(FORMS);
         let (word, size) = text.split_once('-').context(FORMS)?;
         let jobs = |framework| {
@@ -150,6 +152,7 @@ impl FromStr for Workload {
         match word {
             "pytorch" => jobs(Framework::PyTorch).map(Self::Life),
             "tf" => jobs(Framework::TensorFlow).map(Self::Life),
+            "start" => jobs(Framework::PyTorch).map(Self::Start),
             "watched" => jobs(Framework::PyTorch).map(Self::Watched),
             "foreign" => number(size).map(Self::Foreign),
             "churn" => number(size).map(Self::Churn),
@@ -167,6 +170,7 @@ impl fmt::Display for Workload {
             Self::Life(Jobs { framework: Framework::TensorFlow, count, replicas }) => {
                 write!(out, "tf-{count}x{replicas}")
             }
+            Self::Start(Jobs { count, replicas, .. }) => write!(out, "start-{count}x{replicas}"),
             Self::Watched(Jobs { count, replicas, .. }) => write!(out, "watched-{count}x{replicas}"),
             Self::Foreign(pods) => write!(out, "foreign-{pods}"),
             Self::Churn(jobs) => write!(out, "churn-{jobs}"),
@@ -194,7 +198,7 @@ mod tests {
 
     #[test]
     fn a_workload_is_read_as_it_is_written() {
-        for text in ["pytorch-250x4", "tf-1x1000", "watched-9x2", "foreign-10000", "churn-3600"] {
+        for text in ["pytorch-250x4", "tf-1x1000", "start-1x5", "watched-9x2", "foreign-10000", "churn-3600"] {
             assert_eq!(text.parse::<Workload>().unwrap().to_string(), text);
         }
     }

@@ -12,14 +12,14 @@ use trainyard_e2e::sandbox::{exit_code, progress};
 #[derive(Parser)]
 #[command(bin_name = "cargo bench-scale")]
 struct Options {
-    /// Each is pytorch-JOBSxREPLICAS, tf-JOBSxREPLICAS, watched-JOBSxREPLICAS, foreign-PODS or churn-JOBS
+    /// Each is pytorch-JOBSxREPLICAS, tf-JOBSxREPLICAS, start-JOBSxREPLICAS, watched-JOBSxREPLICAS, foreign-PODS or churn-JOBS
     #[arg(default_values = [
         "pytorch-1x1000", "pytorch-250x4", "pytorch-1x5000", "pytorch-2500x4",
         "tf-1x1000", "foreign-10000", "churn-3600",
     ])]
     workloads: Vec<Workload>,
 
-    /// Only these of trainyard, bare, indexed-job and the names given to --other
+    /// Only these of trainyard, one-service, bare, indexed-job and the names given to --other
     #[arg(long, value_name = "NAMES", value_delimiter = ',')]
     contenders: Vec<String>,
 
@@ -72,8 +72,7 @@ impl Options {
         let setup = self.setup.clone().unwrap_or_default();
         let others = self.other.iter().cloned();
         let others = others.map(|(name, command)| Contender::Other { name, setup: setup.clone(), command });
-        let known: Vec<_> =
-            [Contender::Trainyard, Contender::Bare, Contender::IndexedJob].into_iter().chain(others).collect();
+        let known: Vec<_> = Contender::BUILT_IN.into_iter().chain(others).collect();
         if self.contenders.is_empty() {
             return Ok(known);
         }
@@ -88,10 +87,9 @@ impl Options {
 
 fn named_command(text: &str) -> Result<(String, String)> {
     let is_word = |name: &str| !name.is_empty() && name.chars().all(|it| it.is_alphanumeric() || "-._".contains(it));
-    let built_in = [Contender::Trainyard, Contender::Bare, Contender::IndexedJob];
     let (name, command) = text
         .split_once('=')
-        .filter(|(name, _)| is_word(name) && built_in.iter().all(|contender| contender.name() != *name))
+        .filter(|(name, _)| is_word(name) && Contender::BUILT_IN.iter().all(|contender| contender.name() != *name))
         .context("start with a name of its own and =, as in theirs='./operator --threads=16'")?;
     Ok((name.to_owned(), command.to_owned()))
 }

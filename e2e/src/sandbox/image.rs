@@ -100,6 +100,8 @@ impl Image {
         if let Some(environment) = self.environment()? {
             fs::create_dir(own.path().join("opt"))?;
             symlink(&environment, own.path().join("opt/env"))?;
+            // The cache is usually in root's home, which Debian closes to other users.
+            fs::create_dir(own.path().join("root"))?;
             let bytecode = cache::section(BYTECODE)?.join(environment.file_name().unwrap_or_default());
             env.push(format!("PYTHONPYCACHEPREFIX={}", bytecode.display()));
         }

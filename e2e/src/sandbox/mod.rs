@@ -132,6 +132,11 @@ impl Site {
         self.node_count > 1
     }
 
+    /// Several nodes get a domain of their own, so that the tests on them show what relies on the usual one.
+    fn cluster_domain(&self) -> &'static str {
+        if self.node_count > 1 { "nodes.test" } else { "cluster.local" }
+    }
+
     fn hub(&self) -> Result<&Hub> {
         self.hub.as_ref().context("this sandbox has no node")
     }
@@ -183,6 +188,11 @@ impl Sandbox {
     /// Whether the sandbox has nodes, or only a control plane.
     pub fn tier(&self) -> Tier {
         self.site.tier()
+    }
+
+    /// The domain under which its DNS serves Services and pods.
+    pub fn cluster_domain(&self) -> &'static str {
+        self.site.cluster_domain()
     }
 
     /// Its scratch directory, which every node sees too. Each program's output is under `logs/`.

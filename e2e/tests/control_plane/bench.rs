@@ -44,3 +44,9 @@ fn an_operator_given_as_a_command_churns_through_every_job() {
     assert_eq!((sample.writes["create pods"], sample.writes["delete pytorchjobs"]), (20, 10));
     assert!(sample.figures.contains_key(&Figure::Growth));
 }
+
+#[test]
+fn with_one_service_a_start_is_over_once_each_job_has_its_own() {
+    let (sample, objects) = run("start-2x3", &Contender::OneService);
+    assert_eq!((sample.writes["create services"], objects.len()), (2, 8));
+}

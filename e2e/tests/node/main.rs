@@ -17,6 +17,7 @@ mod in_place;
 mod in_place_training;
 mod lost_nodes;
 mod mpi;
+mod one_service;
 mod recovery;
 mod root_causes;
 mod sdk;

@@ -19,7 +19,7 @@ pub use role::{Cleanup, Naming, Need, Purpose, ReplicaNames, Role, RoleId, Start
 pub(crate) use rule::RuleTable;
 pub use rule::{Action, Charge, Codes, Count, Loss, Rule, Scope, Trigger};
 use serde_json::Value;
-use trainyard_api::common::{BadNodePolicy, JobStatus, Problem};
+use trainyard_api::common::{BadNodePolicy, JobStatus, Problem, ServiceMode};
 pub use wiring::{Addition, Containers, Wiring};
 
 use crate::logs::Pattern;
@@ -173,6 +173,8 @@ pub struct Policy {
     pub agent: AgentPolicy,
     /// How many replicas it needs in order to train, if not all.
     pub fewest_replicas: Option<u32>,
+    /// How its pods get their names, which the status must remember.
+    pub services: ServiceMode,
     /// Whether roles with equal needs are one pod set to Kueue, which allows only a few.
     pub shares_pod_sets: bool,
     /// The reasons for failing that its Failed condition has a reason of its own for, each with that reason.

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde::Deserialize;
 use serde_json::Value;
-use trainyard_api::common::{Recovery, Supervision};
+use trainyard_api::common::{Recovery, ServiceMode, Supervision};
 
 use crate::resource::{PRIORITY_CLASS, RESOURCE_FLAVOR, Resource, WORKLOAD_PRIORITY_CLASS};
 use crate::text::capped_field;
@@ -17,6 +17,8 @@ pub struct Settings {
     pub gang_scheduler: Option<String>,
     /// Recovery for Kubeflow jobs that set none.
     pub default_recovery: Option<Recovery>,
+    /// The Services of Kubeflow jobs that do not choose for themselves.
+    pub default_services: ServiceMode,
     /// The cluster's DNS domain, if it was given.
     pub cluster_domain: Option<String>,
     /// The image of the init container in which PyTorch workers wait for their master's name.
@@ -48,6 +50,7 @@ impl Default for Settings {
         Self {
             gang_scheduler: None,
             default_recovery: None,
+            default_services: ServiceMode::default(),
             cluster_domain: None,
             pytorch_init_image: None,
             pytorch_init_max_tries: 100,
@@ -69,6 +72,8 @@ impl Default for Settings {
 pub struct ClusterInfo {
     /// The PodGroup APIs that it serves.
     pub pod_group_apis: BTreeSet<&'static Resource>,
+    /// The kinds whose CRD is older than the operator, and so drops `status.training`.
+    pub outdated_kinds: BTreeSet<&'static Resource>,
     /// The value of each PriorityClass.
     pub priorities: BTreeMap<String, i32>,
     /// Volcano's Queues.

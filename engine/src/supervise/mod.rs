@@ -50,6 +50,7 @@ pub fn supervise(inputs: &Inputs<'_>, state: &JobState, transitions: &[Transitio
     let mut training = inputs.training.clone();
     state.write_to_training(&mut training);
     training.kueue.managed_by_kueue = inputs.observed.owned.foreign_workload().is_some();
+    training.services = inputs.blueprint.policy.services;
     training.bad_nodes = nodes::bad_nodes(inputs.blueprint, state);
     training.crash_looping = health::crash_looping(inputs, state);
     training.slow_stop = health::slow_stop(inputs, state, transitions).or(training.slow_stop);

@@ -1290,6 +1290,12 @@ spec:
                         minimum: 0.0
                         type: integer
                     type: object
+                  services:
+                    description: "`PerJob` if the job has one Service in place of one for each replica. It cannot change once the job has started."
+                    enum:
+                    - PerReplica
+                    - PerJob
+                    type: string
                   silentSince:
                     description: >-
                       Since when no pod has written anything, or no new step. It is set once that has
@@ -2626,6 +2632,12 @@ spec:
                         minimum: 0.0
                         type: integer
                     type: object
+                  services:
+                    description: "`PerJob` if the job has one Service in place of one for each replica. It cannot change once the job has started."
+                    enum:
+                    - PerReplica
+                    - PerJob
+                    type: string
                   silentSince:
                     description: >-
                       Since when no pod has written anything, or no new step. It is set once that has

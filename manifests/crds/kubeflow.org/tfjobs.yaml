@@ -1251,6 +1251,12 @@ spec:
                         minimum: 0.0
                         type: integer
                     type: object
+                  services:
+                    description: "`PerJob` if the job has one Service in place of one for each replica. It cannot change once the job has started."
+                    enum:
+                    - PerReplica
+                    - PerJob
+                    type: string
                   silentSince:
                     description: >-
                       Since when no pod has written anything, or no new step. It is set once that has

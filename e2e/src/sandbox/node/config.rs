@@ -72,7 +72,7 @@ pub fn cgroup(dir: &Path) -> PathBuf {
     Path::new("/").join(sandbox).join(dir.file_name().unwrap_or_default())
 }
 
-pub fn kubelet(dir: &Path, short_timeouts: bool) -> Value {
+pub fn kubelet(dir: &Path, cluster_domain: &str, short_timeouts: bool) -> Value {
     let mut config = json!({
         "apiVersion": "kubelet.config.k8s.io/v1beta1",
         "kind": "KubeletConfiguration",
@@ -88,7 +88,7 @@ pub fn kubelet(dir: &Path, short_timeouts: bool) -> Value {
         "failSwapOn": false,
         "oomScoreAdj": 0,
         "clusterDNS": [HUB_IP],
-        "clusterDomain": "cluster.local",
+        "clusterDomain": cluster_domain,
         "resolvConf": "",
         "podLogsDir": dir.join("pod-logs"),
         "volumePluginDir": dir.join("volume-plugins"),
@@ -103,11 +103,11 @@ pub fn kubelet(dir: &Path, short_timeouts: bool) -> Value {
 }
 
 /// CoreDNS's configuration, for a server that runs in the sandbox's directory.
-pub fn coredns() -> String {
+pub fn coredns(cluster_domain: &str) -> String {
     format!(
         ".:53 {{
   bind {HUB_IP}
-  kubernetes cluster.local in-addr.arpa ip6.arpa {{
+  kubernetes {cluster_domain} in-addr.arpa ip6.arpa {{
     kubeconfig {KUBECONFIG} sandbox
     pods insecure
   }}

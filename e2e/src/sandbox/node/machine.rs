@@ -128,7 +128,7 @@ fn configure(site: &Site, token: &str, node: Addresses, dir: &Path) -> Result<()
         ("cni/sandbox.conflist", config::network(node).to_string()),
         ("containerd.toml", config::containerd(dir, &tools::system()?.join("usr/lib/cni"))),
         ("kubeconfig", credentials::kubeconfig(site.dir(), server, token)),
-        ("kubelet.json", config::kubelet(dir, site.has_short_timeouts()).to_string()),
+        ("kubelet.json", config::kubelet(dir, site.cluster_domain(), site.has_short_timeouts()).to_string()),
     ] {
         fs::write(dir.join(name), content)?;
     }

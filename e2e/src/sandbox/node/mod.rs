@@ -36,7 +36,7 @@ impl Nodes {
         let mut scheduler = site.in_network(&programs::kubernetes("kube-scheduler")?);
         scheduler.args(["--kubeconfig", KUBECONFIG, "--leader-elect=false", "--secure-port=0"]);
         let scheduler = site.supervisor.spawn("kube-scheduler", &mut scheduler)?;
-        fs::write(site.dir().join("Corefile"), config::coredns())?;
+        fs::write(site.dir().join("Corefile"), config::coredns(site.cluster_domain()))?;
         let mut dns = site.in_network(&programs::node("coredns")?);
         let dns = site.supervisor.spawn("coredns", dns.args(["-conf", "Corefile"]))?;
 

@@ -1,8 +1,9 @@
-//! What jobs cost the API server. These fail when a change makes the operator write more.
+//! What jobs cost. These fail when a change makes the operator write more, or keep more in memory.
 
 use std::collections::BTreeMap;
+use std::fs;
 
-use trainyard_e2e::{Cluster, Json, Namespace};
+use trainyard_e2e::{Cluster, Json, Namespace, Operator};
 
 use super::{Job, suspend, trio_pods};
 
@@ -75,4 +76,33 @@ fn under_load_every_job_gets_its_status_and_a_refused_pod_still_fails_its_job() 
         let status = job.wait_for("/status/replicaStatuses/Worker/pending", 2);
         assert!(status.condition("Created")["status"] == "True" && status["status"]["startTime"].is_string());
     }
+}
+
+/// The resident KiB of a process that are its own. Its code is left out, since that of a debug build is far larger.
+fn private_memory(operator: &Operator) -> u32 {
+    let status = fs::read_to_string(format!("/proc/{}/status", operator.pid())).unwrap();
+    let line = status.lines().find_map(|line| line.strip_prefix("RssAnon:")).unwrap();
+    line.trim().trim_end_matches(" kB").parse().unwrap()
+}
+
+#[test]
+fn the_operator_stays_within_its_memory_budget_when_idle_and_with_1000_pods() {
+    // Each leaves about a quarter to spare.
+    const IDLE_KIB: u32 = 4_700;
+    const BUSY_KIB: u32 = 11_600;
+    let cluster = Cluster::start();
+    let operator = cluster.operator(&[]);
+    let ns = cluster.namespace();
+    ns.settle();
+    let idle = private_memory(&operator);
+
+    // Many small jobs cost more than one large job.
+    let small = |number| Job::new("PyTorchJob", &[("Master", 1), ("Worker", 3)]).named(&format!("j{number}"));
+    let jobs: Vec<_> = (0..250).map(|number| small(number).create(&ns)).collect();
+    for job in &jobs {
+        job.wait_for("/status/replicaStatuses/Worker/pending", 3);
+    }
+    ns.settle();
+    let busy = private_memory(&operator);
+    assert!(idle <= IDLE_KIB && busy <= BUSY_KIB, "{idle} KiB when idle, and {busy} KiB with 1,000 pods");
 }

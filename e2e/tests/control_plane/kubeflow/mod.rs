@@ -6,6 +6,7 @@ mod mpi_ssh;
 mod mpi_versions;
 mod replicas;
 mod schema;
+mod services;
 mod tensorflow;
 mod validation;
 

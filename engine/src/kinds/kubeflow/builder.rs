@@ -5,12 +5,13 @@ use std::mem;
 
 use serde_json::{Value, json};
 use trainyard_api::common::{
-    JobStatus, Lenient, MAX_REPLICAS, MAX_VARIABLE_BYTES, Problem, ReplicaSpec, RestartPolicy,
+    JobStatus, Lenient, MAX_REPLICAS, MAX_VARIABLE_BYTES, Problem, ReplicaSpec, RestartPolicy, ServiceMode,
 };
 use trainyard_api::kubeflow::{KubeflowSpec, Profile, ReplicaSpecs, labels};
 
 use super::Framework;
 use super::layout::{Layout, Replica, RoleLayout};
+use super::services::JobService;
 use crate::blueprint::{
     Action, Addition, Blueprint, Cleanup, Codes, Companion, Containers, Count, Dependence, Labels, Membership, Naming,
     Parts, Policy, Quorum, Role, RoleId, Rule, Trigger, Wiring, selector,
@@ -93,6 +94,8 @@ pub fn blueprint<F: Framework>(resource: &'static Resource, input: &Input<'_>) -
         cleanup: Cleanup::Stop,
         problems,
     };
+    let job_service = JobService::choose(resource, &F::Spec::PROFILE, &mut draft);
+    let services = if job_service.is_some() { ServiceMode::PerJob } else { ServiceMode::PerReplica };
     let framework = F::new(spec, &mut draft);
 
     let table = rule_table(&mut draft, &run, &policies);
@@ -108,13 +111,13 @@ pub fn blueprint<F: Framework>(resource: &'static Resource, input: &Input<'_>) -
         roles: draft.roles,
         running: Quorum { role: draft.layout.leader, count: 1 },
         rules: table,
-        policy: Policy { fewest_replicas: draft.fewest_replicas, ..run.policy() },
+        policy: Policy { fewest_replicas: draft.fewest_replicas, services, ..run.policy() },
         gang: None,
         quota: None,
         obstacle: draft.obstacle,
         problems: [draft.problems, run.problems].concat(),
         warnings: draft.warnings,
-        parts: Box::new(JobParts { framework, layout: draft.layout, labels }),
+        parts: Box::new(JobParts { framework, layout: draft.layout, labels, job_service }),
     };
     F::complete(&mut blueprint);
     Ok(gang::add_gang(blueprint, run_policy.scheduling_policy.as_ref(), input))
@@ -154,7 +157,7 @@ fn roles(
             ..Role::new(&name, naming.clone(), replicas, spec.template)
         };
         let policy = spec.restart_policy.as_ref().and_then(Lenient::valid).copied().unwrap_or(profile.restart_policy);
-        (RoleLayout { id, role: name, label, naming, replicas, port, declared_ports }, role, policy)
+        (RoleLayout { id, role: name, label, naming, subdomain: None, replicas, port, declared_ports }, role, policy)
     });
     each.collect()
 }
@@ -204,6 +207,7 @@ struct JobParts<F> {
     framework: F,
     layout: Layout,
     labels: Labels,
+    job_service: Option<JobService>,
 }
 
 impl<F: Framework> Parts for JobParts<F> {
@@ -217,6 +221,9 @@ impl<F: Framework> Parts for JobParts<F> {
         if let Profile { main_container: Some(main), port: Some(port), .. } = F::Spec::PROFILE {
             let port = Addition::Port { name: port.name.to_owned(), number: port.number };
             wiring.add(&Containers::Named(main.to_owned()), port);
+        }
+        if let Some(service) = &self.job_service {
+            service.wire(&self.layout, replica, &mut wiring);
         }
         self.framework.wire(&self.layout, replica, &mut wiring);
         wiring
@@ -239,7 +246,8 @@ impl<F: Framework> Parts for JobParts<F> {
     }
 
     fn companions(&self, membership: &Membership<'_>) -> Vec<Companion> {
-        self.framework.companions(&self.layout, membership)
+        let service = self.job_service.as_ref().map(|_| JobService::companion(&self.layout, &self.labels));
+        service.into_iter().chain(self.framework.companions(&self.layout, membership)).collect()
     }
 
     fn dependence(&self, role: RoleId, companion: &Companion) -> Dependence {

@@ -27,6 +27,8 @@ pub struct RoleLayout {
     /// The same in names and labels.
     pub label: String,
     pub naming: Naming,
+    /// The job's one Service, if its replicas have none of their own.
+    pub subdomain: Option<String>,
     pub replicas: u32,
     /// The number of the framework's port.
     pub port: i32,
@@ -80,9 +82,13 @@ impl Layout {
 }
 
 impl RoleLayout {
-    /// The name of one replica's pod and Service.
+    /// The name by which the job's pods reach one replica.
     pub fn host(&self, index: u32) -> String {
-        self.naming.name(index)
+        let pod = self.naming.name(index);
+        match &self.subdomain {
+            Some(service) => format!("{pod}.{service}"),
+            None => pod,
+        }
     }
 
     pub fn hosts(&self) -> impl Iterator<Item = String> {

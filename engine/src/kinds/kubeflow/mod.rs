@@ -7,6 +7,7 @@ pub(super) mod mpi;
 mod paddle;
 mod pytorch;
 mod pytorch_init;
+mod services;
 mod tensorflow;
 #[cfg(test)]
 mod tests;

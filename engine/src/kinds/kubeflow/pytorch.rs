@@ -75,7 +75,7 @@ impl Framework for PyTorch {
             wiring.env(ALL, "PET_NPROC_PER_NODE", processes);
         }
         match self.elastic.as_ref().zip(layout.group(WORKER)) {
-            Some((policy, workers)) => wire_rendezvous(policy, workers, wiring),
+            Some((policy, workers)) => wire_rendezvous(policy, workers, replica, wiring),
             None => wiring.env(ALL, "PET_NNODES", layout.size()),
         }
         if replica.group.role == WORKER {
@@ -99,13 +99,16 @@ impl Framework for PyTorch {
         }]
     }
 
-    fn dependence(&self, _: &Layout, _: RoleId, _autoscaler: &Companion) -> Dependence {
-        Dependence::None
+    fn dependence(&self, _: &Layout, _: RoleId, companion: &Companion) -> Dependence {
+        if companion.resource == AUTOSCALER { Dependence::None } else { Dependence::Exists }
     }
 }
 
-fn wire_rendezvous(policy: &ElasticPolicy, workers: &RoleLayout, wiring: &mut Wiring) {
-    let host = policy.rdzv_host.clone().unwrap_or_else(|| workers.host(0));
+fn wire_rendezvous(policy: &ElasticPolicy, workers: &RoleLayout, replica: Replica<'_>, wiring: &mut Wiring) {
+    // torchrun looks only once whether the endpoint is its own host, and DNS may not know a longer name by then.
+    let is_host = replica.group.id == workers.id && replica.index == 0;
+    let first_worker = if is_host { workers.naming.name(0) } else { workers.host(0) };
+    let host = policy.rdzv_host.clone().unwrap_or(first_worker);
     let (min, max) = policy.bounds(workers.replicas);
     wiring.env(ALL, "PET_RDZV_ENDPOINT", format_args!("{host}:{}", policy.rdzv_port.unwrap_or(workers.port)));
     wiring.env(ALL, "PET_RDZV_BACKEND", policy.rdzv_backend.as_deref().unwrap_or("c10d"));

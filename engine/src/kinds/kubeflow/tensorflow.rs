@@ -16,7 +16,7 @@ const ENVELOPE_BYTES: usize = 256;
 
 pub struct TensorFlow {
     dynamic: bool,
-    /// What follows a Service's name in its address.
+    /// What follows a host's name in its address.
     domain: String,
 }
 
@@ -51,11 +51,7 @@ impl Framework for TensorFlow {
             draft.give_ranks(&[CHIEF, MASTER, WORKER]);
         }
 
-        let mut domain = format!(".{}.svc", draft.layout.namespace);
-        if let Some(cluster) = draft.input.settings.cluster_domain.as_deref().filter(|cluster| !cluster.is_empty()) {
-            domain = format!("{domain}.{cluster}");
-        }
-        let framework = Self { dynamic, domain };
+        let framework = Self { dynamic, domain: domain(draft) };
         let fix =
             if dynamic { "use fewer parameter servers" } else { "set enableDynamicWorker, or use fewer replicas" };
         draft.limit_variable(&TFJobSpec::PROFILE, "TF_CONFIG", framework.config_bytes(&draft.layout), fix);
@@ -120,6 +116,17 @@ impl TensorFlow {
         };
         let own_address = layout.group(WORKER).map_or(0, |workers| self.address(workers, workers.replicas).len());
         ENVELOPE_BYTES + own_address + self.listed(layout).map(list).sum::<usize>()
+    }
+}
+
+/// The Training Operator's addresses name the namespace. Those of a job with one Service are shorter without it.
+fn domain(draft: &Draft<'_>) -> String {
+    if draft.layout.groups.iter().any(|group| group.subdomain.is_some()) {
+        return String::new();
+    }
+    match draft.input.settings.cluster_domain.as_deref().filter(|cluster| !cluster.is_empty()) {
+        Some(cluster) => format!(".{}.svc.{cluster}", draft.layout.namespace),
+        None => format!(".{}.svc", draft.layout.namespace),
     }
 }
 

@@ -10,7 +10,7 @@ use anyhow::{Context, anyhow};
 use clap::builder::BoolishValueParser;
 use clap::{ArgAction, Args as _};
 use tracing::level_filters::LevelFilter;
-use trainyard_api::common::{HumanDuration, Recovery, Supervision};
+use trainyard_api::common::{HumanDuration, Recovery, ServiceMode, Supervision};
 use trainyard_engine::kinds::{KINDS, Kind, Settings, kubeflow, run_policy, supervision};
 
 use crate::cluster::{self, Limits};
@@ -51,6 +51,9 @@ pub struct Jobs {
     /// Recovery settings for Kubeflow jobs that have none
     #[arg(long, value_name = "YAML", value_parser = run_policy::parse_recovery)]
     default_recovery: Option<Recovery>,
+    /// The Services of Kubeflow jobs that do not choose: `PerReplica`, or one `PerJob`
+    #[arg(long, value_name = "MODE", default_value = "PerReplica")]
+    default_services: ServiceMode,
     /// Supervision settings for jobs that have none
     #[arg(long, value_name = "YAML", value_parser = supervision::parse_supervision)]
     default_supervision: Option<Supervision>,
@@ -196,6 +199,7 @@ impl Jobs {
         let settings = Settings {
             gang_scheduler: given(self.gang_scheduler_name),
             default_recovery: self.default_recovery,
+            default_services: self.default_services,
             cluster_domain: given(self.cluster_domain),
             pytorch_init_image: given(self.pytorch_init_container_image),
             pytorch_init_max_tries: self.pytorch_init_container_max_tries,

@@ -3,9 +3,10 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
-use trainyard_engine::kinds::{ClusterInfo, ClusterInfoItem, Kueue};
+use trainyard_api::common::crd;
+use trainyard_engine::kinds::{ClusterInfo, ClusterInfoItem, KINDS, Kueue};
 use trainyard_engine::observed::{EventNote, Request};
-use trainyard_engine::resource::{POD_GROUPS, WORKLOAD};
+use trainyard_engine::resource::{POD_GROUPS, Resource, WORKLOAD};
 
 use crate::cluster::watch_spec::WatchSpec;
 
@@ -75,7 +76,10 @@ impl Unowned {
             Some(_) if self.workloads_are_listed => Kueue::Present,
             Some(_) => Kueue::Unreadable,
         };
-        let mut cluster_info = ClusterInfo { pod_group_apis: installed.collect(), kueue, ..ClusterInfo::default() };
+        let is_outdated = |kind: &&Resource| self.crd_revision(&kind.crd_name()).is_some_and(|it| it < crd::REVISION);
+        let outdated_kinds = KINDS.iter().map(|kind| kind.resource).filter(is_outdated).collect();
+        let mut cluster_info =
+            ClusterInfo { pod_group_apis: installed.collect(), outdated_kinds, kueue, ..ClusterInfo::default() };
         for item in self.items.values().flat_map(HashMap::values) {
             if let Content::Info(info) = &item.content {
                 cluster_info.add(&item.name, info);
