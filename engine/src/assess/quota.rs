@@ -27,7 +27,7 @@ pub fn granted<'a>(inputs: &Inputs<'a>, quota: &Quota) -> Result<&'a str, Denial
         });
     }
     // An invalid spec gets no new pod, and must not cost the job those that it has.
-    if inputs.pods.frozen || workload.covers(&quota.queue, &quota.claims) {
+    if inputs.pods.frozen || workload.covers(&quota.queue, &quota.demands) {
         Ok(&object.uid)
     } else {
         Err(Denial::Outgrown)
@@ -46,7 +46,9 @@ pub fn explain(workload: &Workload) -> Option<String> {
         Some(format!("it queues again at {}", workload.requeue_at))
     } else if eviction.is_some() && (workload.has_reservation() || !is_requeued) {
         eviction
-    } else if let Some(check) = pending_check.filter(|_| workload.has_reservation()) {
+    } else if workload.has_reservation()
+        && let Some(check) = pending_check
+    {
         let (name, state, message) =
             (capped_field(&check["name"]), capped_field(&check["state"]), capped_field(&check["message"]));
         Some(format!("the admission check {name} is {state}{}{message}", if message.is_empty() { "" } else { ": " }))

@@ -13,7 +13,7 @@ use std::time::Duration;
 
 pub use companion::{Companion, Dependence, Lifetime, LivePod, Membership, UpdatePolicy};
 use k8s_openapi::jiff::Timestamp;
-pub use quota::{Claim, Quota};
+pub use quota::{Demand, Quota};
 pub use resources::Resources;
 pub use role::{Cleanup, Naming, Need, Purpose, ReplicaNames, Role, RoleId, StartAfter};
 pub(crate) use rule::RuleTable;
@@ -176,8 +176,8 @@ pub struct Policy {
     /// How its pods get their names, which the status must remember.
     pub services: ServiceMode,
     /// Whether roles with equal needs are one pod set to Kueue, which allows only a few.
-    pub shares_pod_sets: bool,
-    /// The reasons for failing that its Failed condition has a reason of its own for, each with that reason.
+    pub merges_equal_roles: bool,
+    /// Maps a `status.reason` to the Failed condition's reason, where that is not `<Kind>Failed`.
     pub failure_reasons: &'static [(&'static str, &'static str)],
 }
 

@@ -14,7 +14,7 @@ pub struct Quota {
     /// Whether the operator can see the cluster's Workloads.
     pub is_known: bool,
     /// What its pods need.
-    pub claims: Vec<Claim>,
+    pub demands: Vec<Demand>,
     /// The Workload that asks for that, or why there can be none.
     pub workload: Result<Companion, String>,
     /// What its admission adds to each role's pods, or why they cannot be placed so.
@@ -23,7 +23,7 @@ pub struct Quota {
 
 /// Some pods with equal needs. Kueue calls this a pod set, which here means the pods of an attempt.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Claim {
+pub struct Demand {
     /// Its name in the Workload.
     pub name: String,
     /// The roles whose pods these are.

@@ -12,10 +12,11 @@ use crate::resource::WORKLOAD;
 use crate::state::{Activity, JobState, Lifecycle, Outcome, Verdict};
 use crate::work::{Removal, RemovalMode, Work, WorkloadPatch};
 
+/// Creates, updates or deletes the job's Workload. Its quota is given back only once no pod may run.
 pub fn add_writes(inputs: &Inputs<'_>, state: &JobState, work: &mut Work) {
     let Some(quota) = inputs.blueprint.quota.as_ref().filter(|quota| quota.is_known) else { return };
     let Some((name, object, workload)) = inputs.observed.owned.own_workload() else {
-        let could_run = inputs.blueprint.obstacle.is_none() && !inputs.pods.frozen && !quota.claims.is_empty();
+        let could_run = inputs.blueprint.obstacle.is_none() && !inputs.pods.frozen && !quota.demands.is_empty();
         if state.is_active() && state.awaits_quota() && could_run {
             work.companions.extend(quota.workload.clone());
         }
@@ -41,7 +42,9 @@ pub fn add_writes(inputs: &Inputs<'_>, state: &JobState, work: &mut Work) {
     }
     if let Some(outcome) = state.outcome() {
         work.workload_patch = workload.holds("Finished").is_none().then(|| patch(finish(workload, outcome, now)));
-    } else if let Some(eviction) = workload.holds("Evicted").filter(|_| workload.has_reservation()) {
+    } else if workload.has_reservation()
+        && let Some(eviction) = workload.holds("Evicted")
+    {
         work.workload_patch = Some(patch(release(workload, eviction, now)));
     } else if is_obsolete(inputs, state, quota, object, workload) {
         work.removals.push(deletion);
@@ -51,10 +54,10 @@ pub fn add_writes(inputs: &Inputs<'_>, state: &JobState, work: &mut Work) {
     work.frees_quota = workload.has_reservation() && workload.holds("Finished").is_none();
 }
 
-/// One that an admin has deactivated always stays, or its job's user could undo that with an edit.
+/// Whether the Workload must be deleted. A deactivated one stays, or a user could undo the deactivation with an edit.
 fn is_obsolete(inputs: &Inputs<'_>, state: &JobState, quota: &Quota, object: &Object, workload: &Workload) -> bool {
     let is_outdated = if workload.has_reservation() {
-        !workload.covers(&quota.queue, &quota.claims)
+        !workload.covers(&quota.queue, &quota.demands)
     } else {
         quota.workload.as_ref().ok().map(render::companion_fingerprint) != object.fingerprint
     };

@@ -49,7 +49,7 @@ impl<'a> Decider<'a> {
         }
     }
 
-    /// Adds to a hang where its ranks are. Like a log, that changes only the words and the pod that is named.
+    /// Adds to a hang where its ranks are. Like a log, that changes only the message and the pod that is named.
     pub(super) fn consult_stacks(&mut self) {
         let Some(hang) = self.state().failures.last().filter(|_| self.has_found_a_hang()).cloned() else { return };
         let groups = stacks::of_a_hang(self.inputs, self.state()).groups;

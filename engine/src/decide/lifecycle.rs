@@ -101,7 +101,10 @@ impl<'a> Decider<'a> {
 
     /// When the job's `activeDeadlineSeconds` ran out, if it has. Time in a queue of Kueue's does not count.
     pub(super) fn passed_deadline(&self) -> Option<Timestamp> {
-        let start = self.state().start_time.filter(|_| !self.state().awaits_quota())?;
+        if self.state().awaits_quota() {
+            return None;
+        }
+        let start = self.state().start_time?;
         let limit = self.inputs.blueprint.policy.deadline?;
         self.inputs.clock.expired(start, limit).then(|| after(start, limit))
     }

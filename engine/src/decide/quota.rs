@@ -9,6 +9,7 @@ use crate::state::{Explanation, Transition};
 use crate::text::capped;
 
 impl<'a> Decider<'a> {
+    /// Records which queue the job is in, and whether it has gained or lost its quota.
     pub(super) fn follow_queue(&mut self) {
         let (inputs, queue) = (self.inputs, self.queue_to_wait_in());
         if queue != self.state().queueing.queue.as_deref() {
@@ -68,7 +69,7 @@ impl<'a> Decider<'a> {
         };
         if let Some(cause) = &cause {
             self.take(Transition::IncidentBegan(cause.clone()));
-            self.take(Transition::Evicted);
+            self.take(Transition::EvictedByKueue);
         }
         self.take(Transition::Restarting {
             reason,

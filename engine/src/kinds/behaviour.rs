@@ -5,7 +5,8 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 use trainyard_api::common::{JobStatus, Problem};
 
-use super::settings::{ClusterInfo, Settings};
+use super::cluster_info::ClusterInfo;
+use super::settings::Settings;
 use super::starter::Starter;
 use crate::blueprint::{Blueprint, JobMeta};
 use crate::observed::Request;

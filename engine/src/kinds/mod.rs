@@ -2,6 +2,7 @@
 //! and from the common status to its own.
 
 mod behaviour;
+mod cluster_info;
 mod container_restarts;
 mod dask;
 pub mod gang;
@@ -19,8 +20,9 @@ mod yaml;
 
 pub use behaviour::{Behaviour, Input, RequestApi};
 use behaviour::{Report, StatusFormat};
+pub use cluster_info::{ClusterInfo, ClusterInfoItem, Flavor, Kueue, Queue};
 pub use registry::{
     DASK_JOB, JAX_JOB, KINDS, Kind, MPI_JOB, MPI_JOB_V2BETA1, PADDLE_JOB, PYTORCH_JOB, Planned, StoredJob, TF_JOB,
     VOLCANO_JOB, XGBOOST_JOB,
 };
-pub use settings::{ClusterInfo, ClusterInfoItem, Flavor, Kueue, Queue, Settings};
+pub use settings::Settings;

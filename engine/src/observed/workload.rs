@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use trainyard_api::common::PodTemplate;
 
-use crate::blueprint::{Claim, Resources};
+use crate::blueprint::{Demand, Resources};
 use crate::text::capped_field;
 
 /// What a Workload asks for, and what Kueue says to that.
@@ -94,17 +94,17 @@ impl Workload {
     }
 
     /// Whether it asks for at least these pods, in this queue.
-    pub fn covers(&self, queue: &str, claims: &[Claim]) -> bool {
+    pub fn covers(&self, queue: &str, demands: &[Demand]) -> bool {
         // A request that is dropped may be replaced by a larger default.
         let is_within = |wanted: &Resources, granted: &Resources| {
             wanted.0.keys().eq(granted.0.keys())
                 && wanted.0.values().zip(granted.0.values()).all(|(one, other)| one <= other)
         };
-        let has = |claim: &Claim| {
+        let has = |demand: &Demand| {
             self.pod_sets
-                .get(&claim.name)
-                .is_some_and(|(count, requests)| claim.count <= *count && is_within(&claim.requests, requests))
+                .get(&demand.name)
+                .is_some_and(|(count, requests)| demand.count <= *count && is_within(&demand.requests, requests))
         };
-        self.queue == queue && claims.iter().all(has)
+        self.queue == queue && demands.iter().all(has)
     }
 }

@@ -16,7 +16,11 @@ use crate::wait::Wait;
 const NOT_IN_PLACE: &str = "NotInPlace";
 
 /// The warnings about a spec when it is first seen, the acknowledgements of requests, an admission, and why pods are not kept.
-pub fn of_spec_and_requests(blueprint: &Blueprint, stored: &JobStatus, transitions: &[Transition<'_>]) -> Vec<Event> {
+pub fn of_spec_and_transitions(
+    blueprint: &Blueprint,
+    stored: &JobStatus,
+    transitions: &[Transition<'_>],
+) -> Vec<Event> {
     let mut events = Vec::new();
     if stored.conditions.is_empty() {
         events.extend(blueprint.warnings.iter().map(|(reason, message)| Event::warning(*reason, message)));
@@ -65,12 +69,14 @@ fn warning(subject: Subject<'_>, wait: &Wait<'_>) -> Option<(String, String)> {
         Wait::NotInPlace(_) => NOT_IN_PLACE.to_owned(),
         Wait::OutsideQuota(_) => "OutsideQuota".to_owned(),
         Wait::Obstacle(_) => "CannotStart".to_owned(),
-        Wait::Queued(group) | Wait::Unplaced(group) if !group.message.is_empty() => "PodGroupPending".to_owned(),
+        Wait::InVolcanoQueue(group) | Wait::Unplaced(group) if !group.message.is_empty() => {
+            "PodGroupPending".to_owned()
+        }
         // A refusal gets its event from the pass that meets it, and the rest are part of any job's life.
         Wait::Refused(_)
         | Wait::GroupCreation
-        | Wait::Quota(_)
-        | Wait::Queued(_)
+        | Wait::InKueueQueue(_)
+        | Wait::InVolcanoQueue(_)
         | Wait::Unplaced(_)
         | Wait::Terminating(_)
         | Wait::RetryDelay { .. }
@@ -145,7 +151,7 @@ pub fn milestones(
             }),
             Transition::Charged(Budget::Restarts, count) => restarts = restarts.saturating_add(*count),
             Transition::Charged(Budget::Disruptions, count) => disruptions = disruptions.saturating_add(*count),
-            Transition::Evicted => disruptions = disruptions.saturating_add(1),
+            Transition::EvictedByKueue => disruptions = disruptions.saturating_add(1),
             _ => {}
         }
     }

@@ -57,7 +57,7 @@ pub fn report(
     status.scheduling = inputs.scheduling();
     status.message = message::message(inputs, subject, state, &status, training, &shown);
 
-    let mut events = announcements::of_spec_and_requests(blueprint, stored, transitions);
+    let mut events = announcements::of_spec_and_transitions(blueprint, stored, transitions);
     let (warning_events, warnings) = announcements::of_waits(subject, &shown, inputs.observed.announced);
     events.extend(warning_events);
     events.extend(announcements::of_changes(subject, stored, &status, transitions));

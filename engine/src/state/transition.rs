@@ -65,8 +65,8 @@ pub enum Transition<'a> {
     Admitted(&'a str),
     /// The job no longer has its quota.
     QuotaLost,
-    /// That has cost it an attempt, and not by its user's doing. It is a disruption that no limit counts.
-    Evicted,
+    /// Kueue has evicted the job, which ends its attempt. This is a disruption that no limit counts.
+    EvictedByKueue,
     /// The job must have no running pods.
     Held(Hold),
     /// Nothing holds the job any more. Its deadline and its retry delays start afresh.
@@ -173,7 +173,7 @@ impl JobState {
                 }
             }
             Transition::QuotaLost => self.queueing.admitted_workload = None,
-            Transition::Evicted => {
+            Transition::EvictedByKueue => {
                 self.disruptions = self.disruptions.saturating_add(1);
                 self.queueing.evictions = self.queueing.evictions.saturating_add(1);
             }

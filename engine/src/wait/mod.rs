@@ -30,13 +30,13 @@ pub enum Wait<'a> {
     /// The cluster lacks something that the job needs.
     Obstacle(&'a str),
     /// The job has no quota of Kueue's, as this sentence says.
-    Quota(String),
+    InKueueQueue(String),
     /// The job is labelled for one of Kueue's queues, and runs without its quota for this reason.
     OutsideQuota(&'static str),
     /// The job has no PodGroup yet. The same plan creates it, or another wait says why not, so this one is not shown.
     GroupCreation,
     /// The scheduler has not admitted the job's PodGroup.
-    Queued(Scheduling),
+    InVolcanoQueue(Scheduling),
     /// The scheduler has admitted the PodGroup, and not placed all of its pods.
     Unplaced(Scheduling),
     /// Pods cannot start, or do not run as they should.
@@ -82,7 +82,7 @@ impl Wait<'_> {
             Self::Refused(_) => 1,
             Self::Stuck(..) => 2,
             Self::Obstacle(_) => 3,
-            Self::Quota(_) | Self::GroupCreation | Self::Queued(_) | Self::Unplaced(_) => 4,
+            Self::InKueueQueue(_) | Self::GroupCreation | Self::InVolcanoQueue(_) | Self::Unplaced(_) => 4,
             Self::Troubled(_, trouble) if !trouble.is_routine() => 5,
             Self::Excluded(_) | Self::Silent { .. } | Self::Stacks(_) => 6,
             Self::Troubled(..) => 7,
@@ -122,7 +122,7 @@ pub fn for_any_pod<'a>(inputs: &'a Inputs<'a>, state: &JobState) -> Vec<Wait<'a>
     if let Some(wait) = quota::for_any_pod(inputs, state) {
         waits.push(wait);
     } else if !inputs.is_admitted(state) {
-        waits.push(inputs.scheduling().map_or(Wait::GroupCreation, Wait::Queued));
+        waits.push(inputs.scheduling().map_or(Wait::GroupCreation, Wait::InVolcanoQueue));
     }
     if let Some(retry) = &state.retry
         && is_retry_delayed(inputs, state)

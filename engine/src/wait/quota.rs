@@ -10,7 +10,7 @@ const UNREADABLE: &str = "the operator cannot list Workloads in kueue.x-k8s.io/v
 
 /// What keeps an active job that needs quota from creating pods.
 pub(super) fn for_any_pod<'a>(inputs: &'a Inputs<'a>, state: &JobState) -> Option<Wait<'a>> {
-    let quota = inputs.blueprint.quota.as_ref().filter(|_| state.queueing.queue.is_some())?;
+    let (Some(quota), Some(_)) = (&inputs.blueprint.quota, &state.queueing.queue) else { return None };
     let workload = inputs.observed.owned.own_workload().map(|(.., workload)| workload);
     if !quota.is_known {
         Some(Wait::Obstacle(UNREADABLE))
@@ -25,12 +25,15 @@ pub(super) fn for_any_pod<'a>(inputs: &'a Inputs<'a>, state: &JobState) -> Optio
 
 /// What else there is to say of a job that has a queue's label: who resumes it, or why it has no Workload.
 pub fn for_kueue<'a>(inputs: &'a Inputs<'a>, state: &JobState) -> Option<Wait<'a>> {
-    let quota = inputs.blueprint.quota.as_ref().filter(|_| !state.is_finished())?;
+    if state.is_finished() {
+        return None;
+    }
+    let quota = inputs.blueprint.quota.as_ref()?;
     match (inputs.observed.owned.foreign_workload(), &state.queueing.queue) {
         (Some(workload), _) => state.is_held().then(|| queued(&quota.queue, Some(workload))),
-        (None, Some(queue)) => {
-            state.is_held().then(|| Wait::Quota(format!("it joins Kueue's queue {queue} only when you resume it")))
-        }
+        (None, Some(queue)) => state
+            .is_held()
+            .then(|| Wait::InKueueQueue(format!("it joins Kueue's queue {queue} only when you resume it"))),
         (None, None) if state.is_held() => None,
         (None, None) if !quota.is_known => Some(Wait::OutsideQuota(UNREADABLE)),
         (None, None) => Some(Wait::OutsideQuota("it had started before it could join the queue")),
@@ -39,5 +42,5 @@ pub fn for_kueue<'a>(inputs: &'a Inputs<'a>, state: &JobState) -> Option<Wait<'a
 
 fn queued<'a>(queue: &str, workload: Option<&Workload>) -> Wait<'a> {
     let detail = workload.and_then(explain).map(|why| format!(": {why}")).unwrap_or_default();
-    Wait::Quota(format!("waiting in Kueue's queue {queue}{detail}"))
+    Wait::InKueueQueue(format!("waiting in Kueue's queue {queue}{detail}"))
 }

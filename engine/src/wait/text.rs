@@ -27,10 +27,10 @@ impl fmt::Display for Wait<'_> {
             }
             Self::Refused(message) | Self::Obstacle(message) => out.write_str(message),
             Self::GroupCreation => out.write_str("its PodGroup is being created"),
-            Self::Queued(Scheduling { pod_group, phase, message, .. }) if phase.is_empty() => {
+            Self::InVolcanoQueue(Scheduling { pod_group, phase, message, .. }) if phase.is_empty() => {
                 write!(out, "PodGroup {pod_group} waits for its scheduler to admit it{}", detail(message))
             }
-            Self::Queued(Scheduling { pod_group, phase, message, .. }) => {
+            Self::InVolcanoQueue(Scheduling { pod_group, phase, message, .. }) => {
                 write!(out, "PodGroup {pod_group} is queued ({phase}){}", detail(message))
             }
             Self::Unplaced(group @ Scheduling { pod_group, phase, message, .. }) if group.is_broken() => {
@@ -57,7 +57,9 @@ impl fmt::Display for Wait<'_> {
             Self::Unbounded(setting) => write!(out, "it restarts without limit (to bound that, set {setting})"),
             Self::Unsupervised(why) => write!(out, "supervision is off, because {why}"),
             Self::OutsideQuota(why) => write!(out, "Trainyard has asked Kueue for no quota, because {why}"),
-            Self::NotInPlace(sentence) | Self::Stacks(sentence) | Self::Quota(sentence) => out.write_str(sentence),
+            Self::NotInPlace(sentence) | Self::Stacks(sentence) | Self::InKueueQueue(sentence) => {
+                out.write_str(sentence)
+            }
             Self::Terminating(pods) => write!(out, "waiting for {pods} to terminate"),
             Self::RetryDelay { streak, until } => write!(out, "retry {streak} is delayed until {until:.0}"),
             Self::Dependency { role, on, ready, needed } => {

@@ -1,11 +1,11 @@
-//! The subcommands, one in each file. None of them knows a job kind by name.
+//! The subcommands, one in each module.
 //!
 //! ```text
 //! files, request, snapshot -> api -> job -> view -> text -> screen
 //! ```
 //!
-//! `api` makes every request to the API server, and `screen` writes all output but that of `exec`. The modules between
-//! them are pure.
+//! `files` and `snapshot` read the disk, `api` sends every request to the API server, and `screen` writes all output but
+//! that of `exec`. `job`, `view` and `text` are pure.
 
 mod api;
 mod attach;

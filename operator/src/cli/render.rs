@@ -35,7 +35,9 @@ pub struct Args {
 pub fn run(args: &Args, namespace: Option<&str>, screen: &Screen) -> Result<Exit> {
     let mut manifests = args.request.manifests()?;
     // A manifest that is printed must not name Secrets, since only `run` creates them.
-    if let Some(folder) = args.request.code().filter(|_| !args.request.has_command()) {
+    if !args.request.has_command()
+        && let Some(folder) = args.request.code()
+    {
         let snapshot = Snapshot::take(folder)?;
         add_code(&mut manifests, &snapshot)?;
         manifests.warnings.extend(snapshot.warnings);

@@ -6,7 +6,7 @@ use trainyard_engine::logs::Match;
 
 use super::api::LogQuery;
 use super::job::Job;
-use super::request::Membership;
+use super::request::SweepMember;
 use super::session::Session;
 use super::text::Line;
 use super::view::sweep::{self, Row};
@@ -16,7 +16,7 @@ const LAST_LINES: i64 = 1000;
 
 /// Prints a table of those jobs that belong to a sweep.
 pub async fn print(session: &Session<'_>, jobs: &[Job]) {
-    let members = jobs.iter().filter_map(|job| Some((job, Membership::of(&job.meta)?)));
+    let members = jobs.iter().filter_map(|job| Some((job, SweepMember::of(&job.meta)?)));
     let row = async |(job, membership)| Row { job, membership, last_step: last_step(session, job).await };
     let mut rows: Vec<_> = stream::iter(members).map(row).buffered(AT_ONCE).collect().await;
     rows.sort_by_key(|row| &row.job.meta.name);

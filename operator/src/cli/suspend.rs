@@ -40,7 +40,9 @@ async fn set(session: &Session<'_>, job: &Job, suspend: bool) -> Result<&'static
     if flips {
         let patch = json!({ "spec": { "runPolicy": { "suspend": suspend } } });
         session.api.target(job.kind.resource, &job.meta.namespace).patch(&job.object, patch).await?;
-        if let Some(queue) = job.queue().filter(|_| job.training.kueue.queue.is_none()) {
+        if job.training.kueue.queue.is_none()
+            && let Some(queue) = job.queue()
+        {
             let fix = "to hold or release it there, set spec.active on its Workload";
             session.screen.warn(&format!("Kueue may undo this, since {handle} is in its queue {queue}: {fix}"));
         }

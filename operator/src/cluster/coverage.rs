@@ -6,7 +6,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 use tracing::{info, warn};
 use trainyard_api::common::crd;
-use trainyard_engine::kinds::{Kind, Settings};
+use trainyard_engine::kinds::{Kind, MPI_JOB, Settings};
 use trainyard_engine::resource::WORKLOAD;
 
 use super::watch::Status;
@@ -55,6 +55,7 @@ impl Coverage {
         let is_outdated = |kind: &&Kind| revision(&kind.resource.crd_name()).is_some_and(|it| it < crd::REVISION);
         let known = std::mem::replace(&mut self.outdated, enabled.iter().copied().filter(is_outdated).collect());
         for kind in self.outdated.iter().filter(|kind| !known.contains(kind)) {
+            // The command would drop MPIJob's v2beta1, but no revision that has that version is out of date yet.
             let crd = kind.resource.crd_name();
             warn!(
                 kind = kind.resource.kind,
@@ -197,9 +198,10 @@ fn is_met(need: Need, status: Option<Status>) -> bool {
 
 fn log_foreign(kind: &Kind) {
     let crd = kind.resource.crd_name();
+    let caveat = if kind == &MPI_JOB { " (if that is mpi-operator, follow docs/migration.md instead)" } else { "" };
     info!(
         kind = kind.resource.kind,
-        "not serving {crd}, whose CRD is another operator's; to hand it over, stop that operator and run: \
+        "not serving {crd}, whose CRD is another operator's{caveat}; to hand it over, stop that operator and run: \
          trainyard crds {crd} | kubectl apply --server-side --force-conflicts -f -"
     );
 }

@@ -12,7 +12,7 @@ const POD_WARNINGS: &str =
 /// Selects the Events in which a queue says why it does not admit a PodGroup.
 const POD_GROUP_REFUSALS: &str = "involvedObject.kind=PodGroup,type=Normal,reason!=Scheduled";
 
-/// What Workloads are worked out from, and their pods placed by.
+/// The cluster-wide types that give a Workload its priority and its pods their placement.
 const FOR_WORKLOADS: [&Resource; 3] =
     [resource::RESOURCE_FLAVOR, resource::WORKLOAD_PRIORITY_CLASS, resource::PRIORITY_CLASS];
 

@@ -1,6 +1,6 @@
 //! Kueue's quota for a job of any kind: the Workload that asks for it, and the placement that comes with it.
 
-mod claims;
+mod demands;
 mod placement;
 mod workload;
 
@@ -26,13 +26,13 @@ pub(super) fn add_quota(mut blueprint: Blueprint, input: &Input<'_>, training: &
     let of_workload = own.map(|(.., workload)| &workload.queue).filter(|queue| !queue.is_empty());
     let Some(queue) = label.or(training.kueue.queue.as_ref()).or(of_workload).cloned() else { return blueprint };
 
-    let claims = claims::of(&blueprint);
-    let workload = workload::companion(&blueprint, input, &queue, &claims);
+    let demands = demands::of(&blueprint);
+    let workload = workload::companion(&blueprint, input, &queue, &demands);
     let placements = match own.filter(|(.., workload)| workload.is_admitted()) {
-        Some((name, _, admitted)) => placement::of_roles(&blueprint, name, admitted, &claims, input.cluster_info),
+        Some((name, _, admitted)) => placement::of_roles(&blueprint, name, admitted, &demands, input.cluster_info),
         None => Ok(BTreeMap::new()),
     };
     let is_known = input.cluster_info.kueue == Kueue::Present;
-    blueprint.quota = Some(Quota { queue, is_labelled: label.is_some(), is_known, claims, workload, placements });
+    blueprint.quota = Some(Quota { queue, is_labelled: label.is_some(), is_known, demands, workload, placements });
     blueprint
 }

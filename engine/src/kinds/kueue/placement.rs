@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use trainyard_api::common::names;
 
 use super::QUEUE_LABEL;
-use crate::blueprint::{Blueprint, Claim, Labels, RoleId, Wiring};
+use crate::blueprint::{Blueprint, Demand, Labels, RoleId, Wiring};
 use crate::kinds::ClusterInfo;
 use crate::observed::Workload;
 
@@ -29,13 +29,13 @@ pub fn of_roles(
     blueprint: &Blueprint,
     name: &str,
     workload: &Workload,
-    claims: &[Claim],
+    demands: &[Demand],
     cluster: &ClusterInfo,
 ) -> Result<BTreeMap<RoleId, Wiring>, String> {
     let mut placements = BTreeMap::new();
-    for claim in claims {
-        let placement = of_claim(name, workload, claim, cluster)?;
-        for (id, role) in claim.roles.iter().filter_map(|&id| Some((id, blueprint.roles.get(id)?))) {
+    for demand in demands {
+        let placement = of_claim(name, workload, demand, cluster)?;
+        for (id, role) in demand.roles.iter().filter_map(|&id| Some((id, blueprint.roles.get(id)?))) {
             let stated = role.template.spec_field("nodeSelector").and_then(|it| Labels::deserialize(it).ok());
             add(&mut stated.unwrap_or_default(), placement.node_selector.clone())?;
             placements.insert(id, placement.clone().into_wiring());
@@ -44,11 +44,11 @@ pub fn of_roles(
     Ok(placements)
 }
 
-fn of_claim(name: &str, workload: &Workload, claim: &Claim, cluster: &ClusterInfo) -> Result<Placement, String> {
+fn of_claim(name: &str, workload: &Workload, demand: &Demand, cluster: &ClusterInfo) -> Result<Placement, String> {
     let key = |name: &str| format!("kueue.x-k8s.io/{name}");
     let mut placement = Placement::default();
     placement.annotations.insert(key("workload"), name.to_owned());
-    placement.labels.insert(key("podset"), claim.name.clone());
+    placement.labels.insert(key("podset"), demand.name.clone());
     for (label, queue) in [
         ("local-queue-name", Some(workload.queue.as_str())),
         ("cluster-queue-name", workload.admission["clusterQueue"].as_str()),
@@ -58,7 +58,7 @@ fn of_claim(name: &str, workload: &Workload, claim: &Claim, cluster: &ClusterInf
             .labels
             .extend(queue.filter(|it| names::dns_label("", it).is_none()).map(|it| (key(label), it.to_owned())));
     }
-    let named = |list: &'_ Value| list.as_array().into_iter().flatten().find(|it| it["name"] == claim.name).cloned();
+    let named = |list: &'_ Value| list.as_array().into_iter().flatten().find(|it| it["name"] == demand.name).cloned();
     let assignment = named(&workload.admission["podSetAssignments"]).unwrap_or_default();
     placement.has_topology = assignment["topologyAssignment"].is_object();
     for flavor in assignment["flavors"].as_object().into_iter().flat_map(|it| it.values()).filter_map(Value::as_str) {

@@ -4,7 +4,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::JOB_UID_LABEL;
-use crate::blueprint::{Blueprint, Claim, Companion, Lifetime, UpdatePolicy};
+use crate::blueprint::{Blueprint, Companion, Demand, Lifetime, UpdatePolicy};
 use crate::kinds::Input;
 use crate::resource::{PRIORITY_CLASS, Resource, WORKLOAD, WORKLOAD_PRIORITY_CLASS};
 
@@ -14,17 +14,22 @@ const PRIORITY_LABEL: &str = "kueue.x-k8s.io/priority-class";
 const TIME_LIMIT_LABEL: &str = "kueue.x-k8s.io/max-exec-time-seconds";
 
 /// The Workload, or why the job can have none. It has no finalizer, since no one would remove that once the job has gone.
-pub fn companion(blueprint: &Blueprint, input: &Input<'_>, queue: &str, claims: &[Claim]) -> Result<Companion, String> {
+pub fn companion(
+    blueprint: &Blueprint,
+    input: &Input<'_>,
+    queue: &str,
+    demands: &[Demand],
+) -> Result<Companion, String> {
     let job = &blueprint.job;
-    if claims.len() > MOST_POD_SETS {
+    if demands.len() > MOST_POD_SETS {
         let fix = "give more of them the same resources and placement";
         return Err(format!(
             "its roles have {} different needs, and Kueue allows {MOST_POD_SETS}: {fix}",
-            claims.len()
+            demands.len()
         ));
     }
     let mut spec =
-        json!({ "queueName": queue, "podSets": claims.iter().map(pod_set).collect::<Value>(), "priority": 0 });
+        json!({ "queueName": queue, "podSets": demands.iter().map(pod_set).collect::<Value>(), "priority": 0 });
     if let Some((class, name, value)) = priority(blueprint, input)? {
         spec["priority"] = value.into();
         spec["priorityClassRef"] = json!({ "group": class.group(), "kind": class.kind, "name": name });
@@ -50,10 +55,11 @@ pub fn companion(blueprint: &Blueprint, input: &Input<'_>, queue: &str, claims: 
     })
 }
 
-fn pod_set(claim: &Claim) -> Value {
-    let mut pod_set = json!({ "name": claim.name, "count": claim.count, "template": claim.template });
-    let asked =
-        |how: &str| claim.template["metadata"]["annotations"][format!("kueue.x-k8s.io/podset-{how}-topology")].as_str();
+fn pod_set(demand: &Demand) -> Value {
+    let mut pod_set = json!({ "name": demand.name, "count": demand.count, "template": demand.template });
+    let asked = |how: &str| {
+        demand.template["metadata"]["annotations"][format!("kueue.x-k8s.io/podset-{how}-topology")].as_str()
+    };
     for how in ["required", "preferred"] {
         if let Some(level) = asked(how) {
             pod_set["topologyRequest"][how] = level.into();

@@ -144,7 +144,7 @@ fn policy(spec: &JobSpec, run: &Run<'_>) -> Policy {
         backoff_limit: shared.backoff_limit.or(Some(spec.max_retry() - 1)),
         ttl: spec.ttl_seconds_after_finished.map(|seconds| Duration::from_secs(seconds.into())).or(shared.ttl),
         fenced: true,
-        shares_pod_sets: true,
+        merges_equal_roles: true,
         on_resume: OnResume::KeepEnded,
         fewest_replicas: Some(spec.min_available()),
         ..shared

@@ -67,7 +67,7 @@ pub struct JobFlags {
     /// Restart the processes, and keep the pods
     #[arg(long)]
     pub restart_in_place: bool,
-    /// Take this long a silence for a failure
+    /// Treat the job as hung once it has been silent for this long
     #[arg(long, value_name = "DURATION", value_parser = duration)]
     pub hang_timeout: Option<Duration>,
     #[arg(help = r"Find progress in the log, as in 'step (?<step>\d+) loss=(?<loss>\S+)'")]

@@ -11,7 +11,7 @@ mod unpack;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-pub use sweep::{Membership, SWEEP_LABEL};
+pub use sweep::{SWEEP_LABEL, SweepMember};
 pub use unpack::{CODE_ANNOTATION, add_code};
 
 use self::flags::{JobFlags, Variable};

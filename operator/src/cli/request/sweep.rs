@@ -29,12 +29,12 @@ struct Axis {
 }
 
 /// A job's place in a sweep.
-pub struct Membership {
+pub struct SweepMember {
     pub sweep: String,
     pub values: Vec<(String, String)>,
 }
 
-impl Membership {
+impl SweepMember {
     pub fn of(job: &JobMeta) -> Option<Self> {
         let values = serde_json::from_str(job.annotations.get(VALUES_ANNOTATION)?).ok()?;
         Some(Self { sweep: job.labels.get(SWEEP_LABEL)?.clone(), values })

@@ -14,7 +14,7 @@ use crate::cli::request::{CODE_ANNOTATION, SWEEP_LABEL};
 use crate::cli::session::Session;
 
 /// A job that the server has accepted in a dry run.
-pub struct Launch<'a> {
+pub struct CheckedJob<'a> {
     pub kind: &'static Kind,
     pub document: &'a Document,
     pub target: Target<'a>,
@@ -22,7 +22,11 @@ pub struct Launch<'a> {
     pub earlier: Option<Job>,
 }
 
-pub async fn jobs<'a>(session: &'a Session<'_>, manifests: &'a Manifests, replace: bool) -> Result<Vec<Launch<'a>>> {
+pub async fn jobs<'a>(
+    session: &'a Session<'_>,
+    manifests: &'a Manifests,
+    replace: bool,
+) -> Result<Vec<CheckedJob<'a>>> {
     let (mut launches, mut names) = (Vec::new(), HashSet::new());
     for (kind, document) in manifests.jobs() {
         let name = document.text("/metadata/name");
@@ -34,8 +38,12 @@ pub async fn jobs<'a>(session: &'a Session<'_>, manifests: &'a Manifests, replac
 }
 
 /// The jobs that have a sweep's label and are no longer part of it. Left alone, they would count among its results.
-pub async fn rest_of_earlier_sweep(session: &Session<'_>, launches: &[Launch<'_>], replace: bool) -> Result<Vec<Job>> {
-    let Some(Launch { kind, document, .. }) = launches.first() else { return Ok(Vec::new()) };
+pub async fn rest_of_earlier_sweep(
+    session: &Session<'_>,
+    launches: &[CheckedJob<'_>],
+    replace: bool,
+) -> Result<Vec<Job>> {
+    let Some(CheckedJob { kind, document, .. }) = launches.first() else { return Ok(Vec::new()) };
     let Some(sweep) = document.object["metadata"]["labels"][SWEEP_LABEL].as_str() else { return Ok(Vec::new()) };
     // One job of a sweep may be run again from its manifest, and that is no reason to touch the others.
     if launches.len() == 1 {
@@ -45,7 +53,7 @@ pub async fn rest_of_earlier_sweep(session: &Session<'_>, launches: &[Launch<'_>
     let filter = Filter { namespace: Some(namespace), name: None, labels: Some(labels) };
     let mut rest = session.api.jobs(&[kind], &filter).await?.jobs;
     rest.retain(|job| launches.iter().all(|launch| launch.document.text("/metadata/name") != job.meta.name));
-    if let Some(job) = rest.first().filter(|_| !replace) {
+    if !replace && let Some(job) = rest.first() {
         bail!(
             "{} is of an earlier sweep named {sweep}: add --replace to delete that, or use another name",
             job.handle()
@@ -67,13 +75,14 @@ pub async fn pods_are_current(session: &Session<'_>, job: &Job) -> Result<()> {
     }
 }
 
+/// Sends a job as a dry run, and looks for an earlier one of its name.
 async fn check_job<'a>(
     session: &'a Session<'_>,
     manifests: &Manifests,
     kind: &'static Kind,
     document: &'a Document,
     replace: bool,
-) -> Result<Launch<'a>> {
+) -> Result<CheckedJob<'a>> {
     let namespace = namespace(session, document)?;
     let target = session.api.target(kind.resource, namespace);
     let filter = Filter::named(namespace, document.text("/metadata/name"));
@@ -99,7 +108,7 @@ async fn check_job<'a>(
         );
         pods_are_current(session, earlier).await?;
     }
-    Ok(Launch { kind, document, target, earlier })
+    Ok(CheckedJob { kind, document, target, earlier })
 }
 
 /// Refuses a job whose pods the API server would refuse. What looks wrong here may be a field of a newer Kubernetes, or

@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::{Context, Result, bail};
 use trainyard_engine::resource::SECRET;
 
-use super::check::{self, Launch};
+use super::check::{self, CheckedJob};
 use super::{namespace, others};
 use crate::cli::api::{Applied, Filter};
 use crate::cli::files::Manifests;
@@ -19,7 +19,7 @@ use crate::cli::{delete, view};
 
 const CANNOT_STORE: &str = "cannot store the code in a Secret";
 
-pub struct Launcher<'a> {
+pub struct Submitter<'a> {
     pub session: &'a Session<'a>,
     replace: bool,
     grace_seconds: Option<u32>,
@@ -33,11 +33,12 @@ pub struct Started {
     pub existed: bool,
 }
 
-impl<'a> Launcher<'a> {
+impl<'a> Submitter<'a> {
     pub fn new(session: &'a Session<'a>, replace: bool, grace_seconds: Option<u32>) -> Self {
         Self { session, replace, grace_seconds, provisional: RefCell::default() }
     }
 
+    /// Checks every object, and then creates the jobs with their code.
     pub async fn launch(&self, mut manifests: Manifests, mut snapshot: Option<Snapshot>) -> Result<Vec<Started>> {
         let session = self.session;
         // Nothing is changed, least of all deleted, until every object is known to be acceptable.
@@ -114,8 +115,8 @@ impl<'a> Launcher<'a> {
         Ok(())
     }
 
-    async fn start(&self, launch: &Launch<'_>) -> Result<Started> {
-        let Launch { kind, document, target, earlier } = launch;
+    async fn start(&self, launch: &CheckedJob<'_>) -> Result<Started> {
+        let CheckedJob { kind, document, target, earlier } = launch;
         let stored = match earlier {
             Some(earlier) => target.update(&document.object, &earlier.object).await,
             None => target.create(&document.object).await,

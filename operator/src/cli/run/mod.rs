@@ -11,12 +11,12 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use self::launch::{Launcher, Started};
+use self::launch::{Started, Submitter};
 use self::outcomes::Outcomes;
 use super::attach::{self, Progress};
 use super::files::{Document, Manifests};
 use super::logs::{Follower, Limit, Prefix, Wanted};
-use super::request::{Membership, Request, SWEEP_LABEL};
+use super::request::{Request, SWEEP_LABEL, SweepMember};
 use super::session::Session;
 use super::snapshot::Snapshot;
 use super::text::{DIM, plain, styled};
@@ -55,14 +55,14 @@ pub async fn run(args: &Args, session: &Session<'_>) -> Result<Exit> {
     for warning in manifests.warnings.iter().chain(snapshot.iter().flat_map(|snapshot| &snapshot.warnings)) {
         session.screen.warn(warning);
     }
-    let (launcher, outcomes) = (Launcher::new(session, args.replace, args.grace_period), RefCell::default());
+    let (submitter, outcomes) = (Submitter::new(session, args.replace, args.grace_period), RefCell::default());
     let ending = tokio::select! {
         biased;
         _ = tokio::signal::ctrl_c() => Ok(Err(Exit::Interrupted)),
         () = super::expiry(args.timeout) => Ok(Err(Exit::TimedOut)),
-        exit = Box::pin(launch_and_follow(args, &launcher, manifests, snapshot, &outcomes)) => exit.map(Ok),
+        exit = Box::pin(launch_and_follow(args, &submitter, manifests, snapshot, &outcomes)) => exit.map(Ok),
     };
-    launcher.undo_if_incomplete().await;
+    submitter.undo_if_incomplete().await;
     Ok(ending?.unwrap_or_else(|cut| {
         let (exit, messages) = outcomes.take().cut_short(cut);
         session.screen.say(messages);
@@ -72,13 +72,13 @@ pub async fn run(args: &Args, session: &Session<'_>) -> Result<Exit> {
 
 async fn launch_and_follow(
     args: &Args,
-    launcher: &Launcher<'_>,
+    submitter: &Submitter<'_>,
     manifests: Manifests,
     snapshot: Option<Snapshot>,
     outcomes: &RefCell<Outcomes>,
 ) -> Result<Exit> {
-    let (session, started) = (launcher.session, launcher.launch(manifests, snapshot).await?);
-    let sweep = started.first().and_then(|first| Membership::of(&first.job.meta)).map(|membership| membership.sweep);
+    let (session, started) = (submitter.session, submitter.launch(manifests, snapshot).await?);
+    let sweep = started.first().and_then(|first| SweepMember::of(&first.job.meta)).map(|membership| membership.sweep);
     if let Some(sweep) = &sweep {
         session.screen.say([styled(DIM, format_args!("select these jobs with -l {SWEEP_LABEL}={sweep}"))]);
     }

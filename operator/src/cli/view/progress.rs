@@ -7,7 +7,7 @@ use trainyard_engine::failure::ROOT_CAUSE;
 
 use super::{Hints, commands, incident, indented, remarks, style, training};
 use crate::cli::job::Job;
-use crate::cli::request::{Membership, SWEEP_LABEL};
+use crate::cli::request::{SWEEP_LABEL, SweepMember};
 use crate::cli::text::{BAD, BOLD, BUSY, DIM, GOOD, Line, PLAIN, Style, WARY, counted, plain, span, styled, table};
 
 const BAR: usize = 20;
@@ -130,8 +130,8 @@ pub(super) fn reason_and_cause(job: &Job) -> (&str, Option<&Failure>) {
 
 /// The commands for a job that `run` has stopped following. They are the same for all jobs of a sweep.
 pub fn reattach_commands(job: &Job, hints: &Hints) -> Vec<Line> {
-    let (subject, argument) = match Membership::of(&job.meta) {
-        Some(Membership { sweep, .. }) => (format!("The sweep {sweep}"), format!("-l {SWEEP_LABEL}={sweep}")),
+    let (subject, argument) = match SweepMember::of(&job.meta) {
+        Some(SweepMember { sweep, .. }) => (format!("The sweep {sweep}"), format!("-l {SWEEP_LABEL}={sweep}")),
         None => (job.handle(), job.handle()),
     };
     let steps = [("Follow it", "logs -f"), ("Wait for it", "wait"), ("Delete it", "delete")];

@@ -7,13 +7,13 @@ use trainyard_engine::logs::Match;
 
 use super::style;
 use crate::cli::job::Job;
-use crate::cli::request::Membership;
+use crate::cli::request::SweepMember;
 use crate::cli::text::{self, BOLD, DIM, Line, plain, span, styled};
 
 /// One job of a sweep, with the last step that it reported.
 pub struct Row<'a> {
     pub job: &'a Job,
-    pub membership: Membership,
+    pub membership: SweepMember,
     pub last_step: Option<Match>,
 }
 
@@ -42,7 +42,7 @@ pub fn table(rows: &[Row<'_>], now: Timestamp) -> Vec<Line> {
             |name: &String| membership.values.iter().find(|(own, _)| own == name).map(|(_, value)| value.clone());
         let mut cells = vec![plain(&job.meta.name), outcome];
         cells.extend(variables.iter().map(|name| cell(value(name))));
-        cells.push(cell(job.duration(now).filter(|_| !is_cut_short).map(span)));
+        cells.push(cell(if is_cut_short { None } else { job.duration(now).map(span) }));
         cells.extend((!steps.is_empty()).then(|| cell(last_step.as_ref().map(|last| last.step.to_string()))));
         cells.extend(
             metrics.iter().map(|&name| cell(last_step.as_ref().and_then(|last| last.metrics.get(name).cloned()))),

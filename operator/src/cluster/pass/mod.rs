@@ -33,7 +33,7 @@ struct Decision {
     deleted_pods: Vec<String>,
     /// What the plan took the cluster to be, if a live read must confirm that.
     premises: Option<Premises>,
-    /// The same for its Workloads.
+    /// The versions of the Workloads that the plan used, if a live read must confirm them.
     workloads: Option<workload::Versions>,
 }
 

@@ -67,9 +67,10 @@ fn arrange_roles(draft: &mut Draft<'_>, line_bytes: usize) {
         draft.problems.push(Problem::shape("spec.mpiReplicaSpecs", message));
     }
     let all_workers = workers.map(|workers| Need { role: workers.id, ready: workers.replicas });
-    let awaited = all_workers.filter(|_| !Launch::of(draft.input).is_at_startup());
-    if let Some(launcher) = draft.role_mut(LAUNCHER) {
-        launcher.start_after.needs.extend(awaited);
+    if !Launch::of(draft.input).is_at_startup()
+        && let Some(launcher) = draft.role_mut(LAUNCHER)
+    {
+        launcher.start_after.needs.extend(all_workers);
     }
     if let Some(workers) = draft.role_mut(WORKER) {
         workers.purpose = Purpose::Host;

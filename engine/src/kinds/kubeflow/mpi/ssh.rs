@@ -20,7 +20,7 @@ const KEYS_VOLUME: &str = "ssh-auth";
 const PRIVATE_KEY: &str = "ssh-privatekey";
 const PUBLIC_KEY: &str = "ssh-publickey";
 const SSH_ARGUMENTS: &str = "-o ConnectionAttempts=10";
-/// That of Kubernetes' Job, which runs the launcher under mpi-operator.
+/// mpi-operator runs the launcher in a batch Job, whose default limit this is.
 const DEFAULT_BACKOFF_LIMIT: u32 = 6;
 const FAILURE_REASONS: &[(&str, &str)] = &[
     ("BackoffLimitExceeded", "BackoffLimitExceeded"),
@@ -40,7 +40,7 @@ pub struct Ssh {
     host_suffix: String,
     /// Whether the workers have no command, and so get sshd as one.
     needs_sshd: bool,
-    /// The roles whose pods use their node's network.
+    /// The roles whose pods use their node's network. As under mpi-operator, their own `dnsPolicy` is then replaced.
     on_host_network: Vec<RoleId>,
 }
 

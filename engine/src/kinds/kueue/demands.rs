@@ -5,26 +5,28 @@ use std::collections::HashMap;
 use serde_json::{Map, Value, json};
 use trainyard_api::common::PodTemplate;
 
-use crate::blueprint::{Blueprint, Claim, Resources};
+use crate::blueprint::{Blueprint, Demand, Resources};
 
 /// The fields of a pod's spec by which Kueue chooses a flavor, or works out what else the pod costs.
 const PLACEMENT_FIELDS: [&str; 5] = ["nodeSelector", "affinity", "tolerations", "runtimeClassName", "resourceClaims"];
 
-pub fn of(blueprint: &Blueprint) -> Vec<Claim> {
-    let (mut claims, mut by_template) = (Vec::<Claim>::new(), HashMap::new());
+pub fn of(blueprint: &Blueprint) -> Vec<Demand> {
+    let (mut demands, mut by_template) = (Vec::<Demand>::new(), HashMap::new());
     for (id, role) in blueprint.roles.iter().enumerate().filter(|(_, role)| role.replicas > 0) {
         let template = needs(&role.template);
-        let shared =
-            blueprint.policy.shares_pod_sets.then(|| *by_template.entry(template.to_string()).or_insert(claims.len()));
-        if let Some(claim) = shared.and_then(|position| claims.get_mut(position)) {
-            claim.roles.push(id);
-            claim.count = claim.count.saturating_add(role.replicas);
+        let shared = blueprint
+            .policy
+            .merges_equal_roles
+            .then(|| *by_template.entry(template.to_string()).or_insert(demands.len()));
+        if let Some(demand) = shared.and_then(|position| demands.get_mut(position)) {
+            demand.roles.push(id);
+            demand.count = demand.count.saturating_add(role.replicas);
         } else {
             let (name, requests) = (role.name.to_lowercase(), Resources::requests(&role.template));
-            claims.push(Claim { name, roles: vec![id], count: role.replicas, requests, template });
+            demands.push(Demand { name, roles: vec![id], count: role.replicas, requests, template });
         }
     }
-    claims
+    demands
 }
 
 /// A template with only what Kueue reads. Its variables and commands may be large, or secret.
@@ -46,7 +48,7 @@ fn needs(template: &PodTemplate) -> Value {
     json!({ "metadata": { "annotations": annotations }, "spec": spec })
 }
 
-/// They are numbered, so that roles which differ only in their containers' names have equal needs.
+/// Containers get numbered names, so that roles which differ only in those names have equal needs.
 fn containers(stem: &str, containers: &[Value]) -> Value {
     let container = |(position, stated): (usize, &Value)| {
         let mut container =
