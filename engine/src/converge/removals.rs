@@ -107,6 +107,9 @@ fn after_the_end(
         Cleanup::DeleteAll => Some(Delete),
         _ if !pod.may_run() => None,
         _ if pod.end.is_none() && (was_restored || role.is_retired(replica, state)) => Some(Delete),
+        // Kueue waits for the quota, which is given back only once every pod has stopped.
+        _ if is_quota_revoked(inputs) && pod.started => (!pod.stopped).then_some(Stop),
+        _ if is_quota_revoked(inputs) => Some(Delete),
         Cleanup::Keep => None,
         // Only an injected container runs, which may have results to report.
         _ if pod.end.is_some() => (!pod.stopped && inputs.clock.elapsed(outcome.time, grace)).then_some(Stop),
@@ -117,6 +120,12 @@ fn after_the_end(
         // In a short job, a pod may have run without its kubelet having said so yet.
         Cleanup::Stop => (has_nothing_to_do || inputs.clock.expired(outcome.time, grace)).then_some(Delete),
     }
+}
+
+/// Whether Kueue has evicted the job's Workload, or an admin has deactivated it.
+fn is_quota_revoked(inputs: &Inputs<'_>) -> bool {
+    let workload = inputs.observed.owned.own_workload();
+    workload.is_some_and(|(.., workload)| workload.is_deactivated || workload.holds("Evicted").is_some())
 }
 
 /// Whether the kubelet is restarting a pod's work after the job has ended, when its peers are gone.

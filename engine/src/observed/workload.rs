@@ -17,8 +17,8 @@ pub struct Workload {
     pub queue: String,
     /// Whether someone has set its `spec.active` to false.
     pub is_deactivated: bool,
-    /// The number of pods and the requests of each, by the name of their pod set.
-    pub pod_sets: BTreeMap<String, (u32, Resources)>,
+    /// What it asks for, by the name of each pod set.
+    pub pod_sets: BTreeMap<String, Allowance>,
     /// All its conditions, since a patch must send them all again.
     pub conditions: Vec<Condition>,
     /// Its `status.admission`, which names a flavor for each resource of each pod set.
@@ -29,6 +29,21 @@ pub struct Workload {
     pub requeue_at: String,
     /// For how long it has run under earlier admissions.
     pub past_seconds: i64,
+}
+
+/// What a Workload asks for in one pod set.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Allowance {
+    count: u32,
+    requests: Resources,
+    other_costs: Vec<String>,
+}
+
+/// The names of a template's runtime class and devices, whose cost Kueue works out from other objects.
+fn other_costs(template: &Value) -> Vec<String> {
+    let claims = template["spec"]["resourceClaims"].as_array().into_iter().flatten();
+    let devices = claims.flat_map(|claim| [&claim["resourceClaimName"], &claim["resourceClaimTemplateName"]]);
+    [&template["spec"]["runtimeClassName"]].into_iter().chain(devices).map(capped_field).collect()
 }
 
 /// A condition of a Workload.
@@ -57,7 +72,8 @@ impl Workload {
         let pod_set = |set: &Value| {
             let count = set["count"].as_u64().and_then(|count| count.try_into().ok()).unwrap_or(0);
             let template = PodTemplate::deserialize(&set["template"]).unwrap_or_default();
-            (capped_field(&set["name"]), (count, Resources::requests(&template)))
+            let (requests, other_costs) = (Resources::requests(&template), other_costs(&set["template"]));
+            (capped_field(&set["name"]), Allowance { count, requests, other_costs })
         };
         Self {
             queue: capped_field(&spec["queueName"]),
@@ -101,9 +117,11 @@ impl Workload {
                 && wanted.0.values().zip(granted.0.values()).all(|(one, other)| one <= other)
         };
         let has = |demand: &Demand| {
-            self.pod_sets
-                .get(&demand.name)
-                .is_some_and(|(count, requests)| demand.count <= *count && is_within(&demand.requests, requests))
+            self.pod_sets.get(&demand.name).is_some_and(|allowed| {
+                demand.count <= allowed.count
+                    && is_within(&demand.requests, &allowed.requests)
+                    && other_costs(&demand.template) == allowed.other_costs
+            })
         };
         self.queue == queue && demands.iter().all(has)
     }

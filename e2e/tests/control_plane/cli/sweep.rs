@@ -58,6 +58,11 @@ fn a_sweep_that_is_left_says_once_how_to_find_it_and_is_replaced_as_a_whole() {
     ns.cli(smaller, "").refuses("pytorchjob/s-2 is of an earlier sweep named s: add --replace");
     ns.cli(&smaller.replace("-d", "-d --replace"), "").exits(0);
     assert_eq!(ns.names("pytorchjobs"), ["s-0", "s-1"]);
+
+    let others = ns.cli("render --no-code --name s --sweep A=1,2 --image i -- x", "").exits(0).out;
+    ns.cli("run -d --no-code --name s --sweep A=1,2,3 --replace --image i -- x", "").exits(0);
+    ns.cli("run -d --replace -f -", &others).exits(0);
+    assert_eq!(ns.names("pytorchjobs"), ["s-0", "s-1", "s-2"]);
 }
 
 #[test]

@@ -55,6 +55,9 @@ fn more_pods_larger_requests_or_another_queue_mean_queueing_again_and_fewer_pods
     for edit in [
         workers(json!({"replicas": 3})),
         workers(json!({"template": {"spec": {"containers": larger}}})),
+        workers(
+            json!({"template": {"spec": {"resourceClaims": [{"name": "gpu", "resourceClaimTemplateName": "gpu"}]}}}),
+        ),
         json!({"metadata": {"labels": {QUEUE_LABEL: "other"}}}),
     ] {
         let ns = namespace();
@@ -143,6 +146,14 @@ fn volcano_tasks_with_equal_needs_share_a_pod_set_and_too_many_needs_are_named()
     assert_eq!(pod_sets(&workload.get()), ["t0 10", "t1 10"]);
     admit(&workload, "spot", &json!({}));
     assert_eq!(ns.pod("j-t19-0").wait_exists()["metadata"]["labels"]["kueue.x-k8s.io/podset"], "t1");
+    ns.wait_count("pods", 20);
+    let (mut smaller, uid) = (job(2), workload.get().uid().to_owned());
+    smaller["spec"]["tasks"][0]["replicas"] = 0.into();
+    smaller["spec"]["minAvailable"] = 1.into();
+    ns.apply(smaller);
+    ns.wait_count("pods", 19);
+    ns.settle();
+    assert_eq!((workload.get().uid(), ns.pods_made().into_values().sum::<usize>()), (uid.as_str(), 20));
 
     let ns = namespace();
     ns.apply(job(19));

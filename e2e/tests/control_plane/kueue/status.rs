@@ -154,3 +154,17 @@ fn a_write_that_kueue_s_webhook_refuses_is_shown_and_sent_again() {
     ban.delete();
     wait_state(&workload, "PodsReady", "True Started");
 }
+
+#[test]
+fn an_eviction_stops_the_pods_that_a_finished_job_has_left_running() {
+    let ns = namespace();
+    let (job, workload) = admitted(&ns, &queued_job().run_policy(json!({"cleanPodPolicy": "None"})));
+    ns.kubelet("j-master-0").succeed();
+    job.wait_condition("Succeeded");
+    evict(&workload, "Preempted");
+    for pod in ["j-worker-0", "j-worker-1"] {
+        ns.pod(pod).wait("be stopped", |pod| pod.at("/spec/activeDeadlineSeconds").is_number());
+        ns.kubelet(pod).fail("DeadlineExceeded", "");
+    }
+    wait_state(&workload, "Finished", "True Succeeded");
+}

@@ -12,7 +12,7 @@ const PLACEMENT_FIELDS: [&str; 5] = ["nodeSelector", "affinity", "tolerations", 
 
 pub fn of(blueprint: &Blueprint) -> Vec<Demand> {
     let (mut demands, mut by_template) = (Vec::<Demand>::new(), HashMap::new());
-    for (id, role) in blueprint.roles.iter().enumerate().filter(|(_, role)| role.replicas > 0) {
+    for (id, role) in blueprint.roles.iter().enumerate() {
         let template = needs(&role.template);
         let shared = blueprint
             .policy
@@ -26,6 +26,8 @@ pub fn of(blueprint: &Blueprint) -> Vec<Demand> {
             demands.push(Demand { name, roles: vec![id], count: role.replicas, requests, template });
         }
     }
+    // An empty role still gives a shared pod set its name, so that scaling it to 0 does not ask for another.
+    demands.retain(|demand| demand.count > 0);
     demands
 }
 

@@ -40,6 +40,10 @@ pub struct Request {
 }
 
 impl Request {
+    pub fn is_sweep(&self) -> bool {
+        self.sweep.is_asked_for()
+    }
+
     pub fn has_command(&self) -> bool {
         !self.command.is_empty()
     }

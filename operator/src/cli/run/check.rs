@@ -45,10 +45,6 @@ pub async fn rest_of_earlier_sweep(
 ) -> Result<Vec<Job>> {
     let Some(CheckedJob { kind, document, .. }) = launches.first() else { return Ok(Vec::new()) };
     let Some(sweep) = document.object["metadata"]["labels"][SWEEP_LABEL].as_str() else { return Ok(Vec::new()) };
-    // One job of a sweep may be run again from its manifest, and that is no reason to touch the others.
-    if launches.len() == 1 {
-        return Ok(Vec::new());
-    }
     let (namespace, labels) = (namespace(session, document)?.to_owned(), format!("{SWEEP_LABEL}={sweep}"));
     let filter = Filter { namespace: Some(namespace), name: None, labels: Some(labels) };
     let mut rest = session.api.jobs(&[kind], &filter).await?.jobs;

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, bail};
 use trainyard_engine::resource::SECRET;
 
 use super::check::{self, CheckedJob};
-use super::{namespace, others};
+use super::{Args, namespace, others};
 use crate::cli::api::{Applied, Filter};
 use crate::cli::files::Manifests;
 use crate::cli::job::Job;
@@ -22,6 +22,8 @@ const CANNOT_STORE: &str = "cannot store the code in a Secret";
 pub struct Submitter<'a> {
     pub session: &'a Session<'a>,
     replace: bool,
+    /// Whether the jobs come from `--sweep`, and so are all of their sweep.
+    is_sweep: bool,
     grace_seconds: Option<u32>,
     /// The jobs that a launch has created, until it is complete.
     provisional: RefCell<Vec<Job>>,
@@ -34,8 +36,14 @@ pub struct Started {
 }
 
 impl<'a> Submitter<'a> {
-    pub fn new(session: &'a Session<'a>, replace: bool, grace_seconds: Option<u32>) -> Self {
-        Self { session, replace, grace_seconds, provisional: RefCell::default() }
+    pub fn new(session: &'a Session<'a>, args: &Args) -> Self {
+        Self {
+            session,
+            replace: args.replace,
+            is_sweep: args.request.is_sweep(),
+            grace_seconds: args.grace_period,
+            provisional: RefCell::default(),
+        }
     }
 
     /// Checks every object, and then creates the jobs with their code.
@@ -46,7 +54,12 @@ impl<'a> Submitter<'a> {
             self.prepare_code(&mut manifests, snapshot).await?;
         }
         let mut launches = check::jobs(session, &manifests, self.replace).await?;
-        let mut replaced = check::rest_of_earlier_sweep(session, &launches, self.replace).await?;
+        // Some jobs of a sweep may be run again from their manifests, and that is no reason to touch the others.
+        let mut replaced = if self.is_sweep {
+            check::rest_of_earlier_sweep(session, &launches, self.replace).await?
+        } else {
+            Vec::new()
+        };
         replaced.extend(launches.iter_mut().filter_map(|it| it.earlier.take_if(|job| self.replace || job.is_leaving)));
         let kept: Vec<_> = launches.iter().filter_map(|launch| launch.earlier.as_ref()).collect();
         let intents = others::check(session, &manifests, &kept, &replaced).await?;

@@ -55,7 +55,7 @@ pub async fn run(args: &Args, session: &Session<'_>) -> Result<Exit> {
     for warning in manifests.warnings.iter().chain(snapshot.iter().flat_map(|snapshot| &snapshot.warnings)) {
         session.screen.warn(warning);
     }
-    let (submitter, outcomes) = (Submitter::new(session, args.replace, args.grace_period), RefCell::default());
+    let (submitter, outcomes) = (Submitter::new(session, args), RefCell::default());
     let ending = tokio::select! {
         biased;
         _ = tokio::signal::ctrl_c() => Ok(Err(Exit::Interrupted)),
