@@ -50,12 +50,17 @@ fn crds_apply_client_side_over_looser_ones_whose_jobs_stay_writable_and_deletabl
 }
 
 #[test]
-fn a_job_reads_back_with_a_run_policy_and_no_other_default() {
+fn a_job_reads_back_with_only_the_defaults_that_clients_need() {
     let ns = namespace();
     for (kind, roles) in KINDS {
         let mut manifest = named(&kind.to_lowercase(), job(kind, roles, ""));
         let created = ns.create(&manifest).wait_condition("Created");
         manifest["spec"]["runPolicy"] = json!({ "suspend": false });
+        if kind == "MPIJob" {
+            // These tell a job of v1 from one of v2beta1, and tell the KAI scheduler to leave the launcher out of the gang.
+            manifest["spec"]["launchMethod"] = "Exec".into();
+            manifest["spec"]["launcherCreationPolicy"] = "WaitForWorkersReady".into();
+        }
         assert_eq!(created["spec"], manifest["spec"]);
     }
     let table = ns.kubectl(&["get", "training"]);

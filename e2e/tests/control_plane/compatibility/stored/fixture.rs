@@ -111,7 +111,7 @@ fn create(ns: &Namespace, saved: &Value) -> Object {
 /// A status refers to its job's generation, which only an edit can raise. So the job is created with a field that it
 /// did not have, and edited until it has the saved generation. The last edit removes the field.
 fn create_job(ns: &Namespace, mut job: Value) -> Object {
-    let (generation, spec) = (job["metadata"]["generation"].as_u64().unwrap(), job["spec"].clone());
+    let (generation, mut spec) = (job["metadata"]["generation"].as_u64().unwrap(), job["spec"].clone());
     let ttl_at = |current: u64| (current < generation).then_some(current);
     if let Some(ttl) = ttl_at(1) {
         job["spec"]["runPolicy"]["ttlSecondsAfterFinished"] = ttl.into();
@@ -122,6 +122,10 @@ fn create_job(ns: &Namespace, mut job: Value) -> Object {
     }
     let created = object.get();
     assert_eq!(created["metadata"]["generation"], generation);
+    // A later CRD gives an MPIJob two more defaults, which must name what the job did without them.
+    if job["kind"] == "MPIJob" && spec["launchMethod"].is_null() {
+        (spec["launchMethod"], spec["launcherCreationPolicy"]) = ("Exec".into(), "WaitForWorkersReady".into());
+    }
     assert_eq!(created["spec"], spec, "the cluster does not keep the spec of {}", job.name());
     object
 }
