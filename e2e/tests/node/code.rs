@@ -49,7 +49,9 @@ fn an_image_without_tar_and_a_job_without_its_code_say_so() {
     copy["metadata"] = serde_json::json!({"name": "killed"});
     ns.cli("delete j", "").exits(0);
     ns.wait_count("secrets", 0);
-    ns.create(&copy).wait_contains("/status/message", "secret \"trainyard-code-");
+    // The kubelet may still hold a copy of the deleted Secret, so the job names one that it has never seen.
+    let copy = copy.to_string().replace("trainyard-code-", "trainyard-code-0");
+    ns.create(&serde_json::from_str(&copy).unwrap()).wait_contains("/status/message", "secret \"trainyard-code-");
 }
 
 #[test]

@@ -100,6 +100,11 @@ fn the_seconds_of_a_job_that_queued_ran_hung_and_restarted_add_up_and_every_quer
 
     // Some queries are about bad nodes, and some about the jobs that run now.
     shell_job(&format!("{FAIL_TWICE} && sleep infinity"), &["node-1"]).create(&fleet).wait_event("BadNode");
+    // `increase` misses what a series held at its first scrape, so one job must start before that and one after it.
+    for name in ["before", "after"] {
+        shell_job("sleep infinity", &["node-0"]).named(name).create(&fleet).wait_condition("Running");
+        prometheus.wait_for_data(r#"trainyard_job_start_seconds_count{kind="PyTorchJob"}"#);
+    }
     let documented = documented_queries();
     assert_eq!(documented.len(), 3);
     for query in dashboard_queries().iter().chain(&documented) {
