@@ -4,6 +4,7 @@
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use serde::Deserialize;
 
+use super::Condition;
 use super::metadata::Metadata;
 use super::pod::PodPhase;
 
@@ -46,17 +47,6 @@ pub struct Status {
     pub init_containers: Vec<Container>,
     #[serde(rename = "containerStatuses")]
     pub containers: Vec<Container>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct Condition {
-    #[serde(rename = "type")]
-    pub type_: String,
-    pub status: String,
-    pub reason: String,
-    pub message: String,
-    pub last_transition_time: Option<Time>,
 }
 
 #[derive(Default, Deserialize)]

@@ -1,6 +1,7 @@
 //! What the engine is shown of the cluster, and how Kubernetes' objects are read into that.
 
 pub mod api_pod;
+mod condition;
 pub mod metadata;
 mod objects;
 mod pod;
@@ -12,11 +13,12 @@ mod workload;
 
 use std::collections::{BTreeMap, BTreeSet};
 
+pub use self::condition::Condition;
 pub use self::objects::{EventNote, Object, Owned, Request, node_is_reachable};
 pub(crate) use self::pod::ReplicaState;
 pub use self::pod::{Deletion, Disruption, End, Exit, Pod, PodPhase, PodSet, Stamps, Trouble};
 pub use self::refusal::{Refusal, RefusalCause, Refusals, Target, Write};
-pub use self::workload::{Condition, Workload};
+pub use self::workload::Workload;
 use crate::agents::Agents;
 use crate::logs::Logs;
 

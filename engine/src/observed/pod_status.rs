@@ -5,7 +5,8 @@ use std::time::Duration;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use trainyard_api::common::keys::AGENT_CONTAINER;
 
-use super::api_pod::{ApiPod, Condition, Container, ContainerState, Spec, StateDetail, Status};
+use super::Condition;
+use super::api_pod::{ApiPod, Container, ContainerState, Spec, StateDetail, Status};
 use super::metadata::OwnAnnotations;
 use super::pod::{Deletion, Disruption, End, Exit, Pod, PodPhase, PodSet, Stamps, Trouble};
 use crate::text::{capped, tail};

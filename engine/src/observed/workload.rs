@@ -2,11 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 use serde_json::Value;
 use trainyard_api::common::PodTemplate;
 
+use super::Condition;
 use crate::blueprint::{Demand, Resources};
 use crate::text::capped_field;
 
@@ -44,26 +44,6 @@ fn other_costs(template: &Value) -> Vec<String> {
     let claims = template["spec"]["resourceClaims"].as_array().into_iter().flatten();
     let devices = claims.flat_map(|claim| [&claim["resourceClaimName"], &claim["resourceClaimTemplateName"]]);
     [&template["spec"]["runtimeClassName"]].into_iter().chain(devices).map(capped_field).collect()
-}
-
-/// A condition of a Workload.
-#[derive(Clone, Debug, Default, Deserialize, PartialEq, Serialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct Condition {
-    /// What it is about.
-    #[serde(rename = "type")]
-    pub type_: String,
-    /// `True`, `False` or `Unknown`.
-    pub status: String,
-    /// Why, in a word.
-    pub reason: String,
-    /// Why, in a sentence.
-    pub message: String,
-    /// When its status last changed.
-    pub last_transition_time: Option<Time>,
-    /// The generation of the Workload that it was set for.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub observed_generation: Option<i64>,
 }
 
 impl Workload {

@@ -5,7 +5,6 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 use tracing::{info, warn};
-use trainyard_api::common::crd;
 use trainyard_engine::kinds::{Kind, MPI_JOB, Settings};
 use trainyard_engine::resource::WORKLOAD;
 
@@ -51,8 +50,8 @@ impl Default for Coverage {
 
 impl Coverage {
     /// Warns once of each of our CRDs that is older than the operator, since the API server drops the fields that it lacks.
-    pub fn note_revisions(&mut self, enabled: &[&'static Kind], revision: impl Fn(&str) -> Option<u32>) {
-        let is_outdated = |kind: &&Kind| revision(&kind.resource.crd_name()).is_some_and(|it| it < crd::REVISION);
+    pub fn note_revisions(&mut self, enabled: &[&'static Kind], crd_is_outdated: impl Fn(&str) -> bool) {
+        let is_outdated = |kind: &&Kind| crd_is_outdated(&kind.resource.crd_name());
         let known = std::mem::replace(&mut self.outdated, enabled.iter().copied().filter(is_outdated).collect());
         for kind in self.outdated.iter().filter(|kind| !known.contains(kind)) {
             // The command would drop MPIJob's v2beta1, but no revision that has that version is out of date yet.

@@ -53,7 +53,7 @@ impl Watches {
         }
         let (mut cache, options) = (self.shared.cache.lock(), &self.shared.options);
         if crds_changed {
-            self.coverage.note_revisions(&options.kinds, |name| cache.crd_revision(name));
+            self.coverage.note_revisions(&options.kinds, |name| cache.crd_is_outdated(name));
             for watch_spec in
                 self.coverage.follow_crds(&options.kinds, &options.settings, |name| cache.crd_is_ours(name))
             {

@@ -45,14 +45,19 @@ impl JobService {
 
     pub fn companion(layout: &Layout, labels: &Labels) -> Companion {
         // Replicas must find each other before any of them can be ready.
-        let spec = json!({ "clusterIP": "None", "publishNotReadyAddresses": true, "selector": labels });
-        Companion {
-            resource: SERVICE,
-            name: layout.job.clone(),
-            body: json!({ "spec": spec }),
-            lifetime: Lifetime::Job,
-            update_policy: UpdatePolicy::Owned(&["/spec/selector", "/spec/publishNotReadyAddresses"]),
-        }
+        headless(layout, &json!(labels), true)
+    }
+}
+
+/// The Service of the job's name, below which the pods that it selects have their own names.
+pub fn headless(layout: &Layout, selector: &Value, resolves_before_ready: bool) -> Companion {
+    let spec = json!({ "clusterIP": "None", "publishNotReadyAddresses": resolves_before_ready, "selector": selector });
+    Companion {
+        resource: SERVICE,
+        name: layout.job.clone(),
+        body: json!({ "spec": spec }),
+        lifetime: Lifetime::Job,
+        update_policy: UpdatePolicy::Owned(&["/spec/selector", "/spec/publishNotReadyAddresses"]),
     }
 }
 

@@ -34,7 +34,7 @@ pub fn of_roles(
 ) -> Result<BTreeMap<RoleId, Wiring>, String> {
     let mut placements = BTreeMap::new();
     for demand in demands {
-        let placement = of_claim(name, workload, demand, cluster)?;
+        let placement = of_demand(name, workload, demand, cluster)?;
         for (id, role) in demand.roles.iter().filter_map(|&id| Some((id, blueprint.roles.get(id)?))) {
             let stated = role.template.spec_field("nodeSelector").and_then(|it| Labels::deserialize(it).ok());
             add(&mut stated.unwrap_or_default(), placement.node_selector.clone())?;
@@ -44,7 +44,7 @@ pub fn of_roles(
     Ok(placements)
 }
 
-fn of_claim(name: &str, workload: &Workload, demand: &Demand, cluster: &ClusterInfo) -> Result<Placement, String> {
+fn of_demand(name: &str, workload: &Workload, demand: &Demand, cluster: &ClusterInfo) -> Result<Placement, String> {
     let key = |name: &str| format!("kueue.x-k8s.io/{name}");
     let mut placement = Placement::default();
     placement.annotations.insert(key("workload"), name.to_owned());

@@ -169,9 +169,9 @@ impl Cache {
         self.unowned.crd_is_ours(name)
     }
 
-    /// The revision of the schema in one of our CRDs.
-    pub(super) fn crd_revision(&self, name: &str) -> Option<u32> {
-        self.unowned.crd_revision(name)
+    /// Whether a CRD is ours, and older than the operator.
+    pub(super) fn crd_is_outdated(&self, name: &str) -> bool {
+        self.unowned.crd_is_outdated(name)
     }
 
     /// Takes in the answer to a read that was sent at `began`, and answered at `ended`.

@@ -57,9 +57,10 @@ impl Unowned {
         Some(matches!(crd.content, Content::Crd { ours: true, .. }))
     }
 
-    pub fn crd_revision(&self, name: &str) -> Option<u32> {
-        let crd = self.items.get(&WatchSpec::CRDS)?.values().find(|item| item.name == name)?;
-        if let Content::Crd { ours: true, revision } = crd.content { Some(revision) } else { None }
+    /// Whether a CRD is ours, and older than the operator.
+    pub fn crd_is_outdated(&self, name: &str) -> bool {
+        let crd = self.items.get(&WatchSpec::CRDS).and_then(|crds| crds.values().find(|item| item.name == name));
+        crd.is_some_and(|crd| matches!(crd.content, Content::Crd { ours: true, revision } if revision < crd::REVISION))
     }
 
     pub fn drop_request(&mut self, uid: &str) {
@@ -76,7 +77,7 @@ impl Unowned {
             Some(_) if self.workloads_are_listed => Kueue::Present,
             Some(_) => Kueue::Unreadable,
         };
-        let is_outdated = |kind: &&Resource| self.crd_revision(&kind.crd_name()).is_some_and(|it| it < crd::REVISION);
+        let is_outdated = |kind: &&Resource| self.crd_is_outdated(&kind.crd_name());
         let outdated_kinds = KINDS.iter().map(|kind| kind.resource).filter(is_outdated).collect();
         let mut cluster_info =
             ClusterInfo { pod_group_apis: installed.collect(), outdated_kinds, kueue, ..ClusterInfo::default() };

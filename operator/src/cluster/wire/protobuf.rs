@@ -10,6 +10,7 @@ use prost::Message;
 use serde::de::{Error, IgnoredAny};
 use serde_json::Result;
 use trainyard_api::common::keys;
+use trainyard_engine::observed;
 use trainyard_engine::observed::metadata::{Metadata, OwnAnnotations, Owner};
 use trainyard_engine::observed::{PodPhase, api_pod as pod};
 
@@ -334,7 +335,7 @@ impl From<Pod> for pod::ApiPod<'_> {
     }
 }
 
-impl From<PodCondition> for pod::Condition {
+impl From<PodCondition> for observed::Condition {
     fn from(condition: PodCondition) -> Self {
         Self {
             type_: text(condition.type_),
@@ -342,6 +343,7 @@ impl From<PodCondition> for pod::Condition {
             reason: text(condition.reason),
             message: text(condition.message),
             last_transition_time: condition.last_transition_time.get(),
+            observed_generation: None,
         }
     }
 }

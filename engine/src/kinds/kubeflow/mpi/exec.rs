@@ -63,7 +63,7 @@ impl Framework for Exec {
         if let Some(&policy) = spec.clean_pod_policy.as_ref().and_then(Lenient::valid) {
             draft.cleanup = run_policy::cleanup(policy);
         }
-        super::arrange_roles(draft, format!("echo '' slots={}\n", mpi.slots).len());
+        super::arrange_roles(draft, format!("echo '' slots={}\n", mpi.slots).len(), mpi.starts_early);
         if let Some(workers) = draft.role_mut(WORKER) {
             mpi.choose_containers(&workers.template, spec.main_container.as_deref());
             workers.main_container = Some(mpi.target.clone());

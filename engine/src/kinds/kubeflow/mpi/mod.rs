@@ -58,7 +58,7 @@ fn accept_either_manager(run_policy: &mut RunPolicy) {
 }
 
 /// Makes the launcher lead, and the workers its hosts. `line_bytes` is what a line about a host takes beside its pod's name.
-fn arrange_roles(draft: &mut Draft<'_>, line_bytes: usize) {
+fn arrange_roles(draft: &mut Draft<'_>, line_bytes: usize, starts_early: bool) {
     draft.layout.leader = draft.layout.group(LAUNCHER).map(|launcher| launcher.id);
     let workers = draft.layout.staffed(WORKER);
     // Each worker has a line in the hostfile and one in the discovery script.
@@ -67,9 +67,7 @@ fn arrange_roles(draft: &mut Draft<'_>, line_bytes: usize) {
         draft.problems.push(Problem::shape("spec.mpiReplicaSpecs", message));
     }
     let all_workers = workers.map(|workers| Need { role: workers.id, ready: workers.replicas });
-    if !Launch::of(draft.input).is_at_startup()
-        && let Some(launcher) = draft.role_mut(LAUNCHER)
-    {
+    if !starts_early && let Some(launcher) = draft.role_mut(LAUNCHER) {
         launcher.start_after.needs.extend(all_workers);
     }
     if let Some(workers) = draft.role_mut(WORKER) {

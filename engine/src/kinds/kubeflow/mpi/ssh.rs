@@ -6,15 +6,15 @@ use trainyard_api::kubeflow::labels::{JOB_NAME, JOB_ROLE, OPERATOR_NAME, REPLICA
 use trainyard_api::kubeflow::mpi_v2beta1::{Implementation, Spec};
 use trainyard_api::kubeflow::roles::{LAUNCHER, WORKER};
 
-use super::{CONFIG_DIR, CONFIG_VOLUME, DISCOVERY_SCRIPT, HOSTFILE, config_name, config_volume, launcher_name};
+use super::{CONFIG_DIR, CONFIG_VOLUME, DISCOVERY_SCRIPT, HOSTFILE, Launch, config_name, config_volume, launcher_name};
 use crate::blueprint::{
     Action, Addition, Blueprint, Charge, Cleanup, Codes, Companion, Containers, JobMeta, Labels, Lifetime, Loss,
     Membership, Quorum, Role, RoleId, Rule, Scope, Trigger, UpdatePolicy, Wiring, selector,
 };
 use crate::kinds::kubeflow::layout::RoleLayout;
-use crate::kinds::kubeflow::{Draft, Framework, Layout, Replica, builder};
+use crate::kinds::kubeflow::{Draft, Framework, Layout, Replica, builder, services};
 use crate::kinds::{Input, ssh_keys};
-use crate::resource::{CONFIG_MAP, SECRET, SERVICE};
+use crate::resource::{CONFIG_MAP, SECRET};
 
 const KEYS_VOLUME: &str = "ssh-auth";
 const PRIVATE_KEY: &str = "ssh-privatekey";
@@ -100,7 +100,8 @@ impl Framework for Ssh {
             needs_sshd,
             on_host_network: draft.roles.iter().enumerate().filter(is_on_host_network).map(|(id, _)| id).collect(),
         };
-        super::arrange_roles(draft, format!("{} slots={}\n", ssh.host_suffix, ssh.slots).len());
+        let starts_early = Launch::of(draft.input).is_at_startup();
+        super::arrange_roles(draft, format!("{} slots={}\n", ssh.host_suffix, ssh.slots).len(), starts_early);
         ssh
     }
 
@@ -158,26 +159,29 @@ impl Framework for Ssh {
     }
 
     fn companions(&self, layout: &Layout, membership: &Membership<'_>) -> Vec<Companion> {
-        let companion = |resource, name, mut body: Value, update_policy| {
-            body["metadata"] = json!({ "labels": { "app": layout.job } });
-            Companion { resource, name, body, lifetime: Lifetime::Job, update_policy }
+        let companion = |resource, name, body, update_policy| Companion {
+            resource,
+            name,
+            body,
+            lifetime: Lifetime::Job,
+            update_policy,
         };
-        // Otherwise a name resolves only once its pod is ready, which launch scripts wait for.
-        let service = json!({ "spec": {
-            "clusterIP": "None",
-            "publishNotReadyAddresses": self.launcher_is_worker,
-            "selector": { JOB_NAME: layout.job, OPERATOR_NAME: Self::CONTROLLER },
-        }});
-        let kept = UpdatePolicy::Owned(&["/spec/selector", "/spec/publishNotReadyAddresses"]);
-        let files = json!({ "data": self.files(layout, membership) });
+        let (selector, files) = (
+            json!({ JOB_NAME: layout.job, OPERATOR_NAME: Self::CONTROLLER }),
+            json!({ "data": self.files(layout, membership) }),
+        );
         let mut companions = vec![
-            companion(SERVICE, layout.job.clone(), service, kept),
+            // Unless the launcher is a worker, a name resolves only once its pod is ready, which launch scripts wait for.
+            services::headless(layout, &selector, self.launcher_is_worker),
             companion(CONFIG_MAP, config_name(layout), files, UpdatePolicy::Owned(&["/data"])),
         ];
         if let Some((private, public)) = ssh_keys::key_pair(membership) {
             let keys =
                 json!({ "type": "kubernetes.io/ssh-auth", "stringData": { PRIVATE_KEY: private, PUBLIC_KEY: public } });
             companions.push(companion(SECRET, secret_name(layout), keys, UpdatePolicy::IfMissing));
+        }
+        for companion in &mut companions {
+            companion.body["metadata"] = json!({ "labels": { "app": layout.job } });
         }
         companions
     }
