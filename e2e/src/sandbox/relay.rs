@@ -5,7 +5,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use anyhow::Result;
 use tokio::io::copy_bidirectional;
 use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::broadcast;
+use tokio::sync::{broadcast, mpsc};
 use tokio::task::JoinHandle;
 
 use super::api::runtime;
@@ -18,7 +18,14 @@ pub struct Relay {
     /// The task that accepts connections. There is none while they are refused.
     listener: Mutex<Option<JoinHandle<()>>>,
     /// Each connection hears of the faults that come after it was opened.
-    faults: broadcast::Sender<Fault>,
+    faults: broadcast::Sender<Order>,
+}
+
+/// A fault on its way to the connections. Each drops its copy once it has obeyed.
+#[derive(Clone)]
+struct Order {
+    fault: Fault,
+    _pending: mpsc::Sender<()>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -63,26 +70,34 @@ impl Relay {
 
     /// Resets the connections that are open now, silenced ones too. New ones are not affected.
     pub fn reset(&self) {
-        let _ = self.faults.send(Fault::Reset);
+        self.inject(Fault::Reset);
     }
 
     /// Stops passing bytes on the connections that are open now, and keeps them open. New ones are not affected.
     ///
     /// The kernel still answers TCP keep-alive probes, as it does for a proxy that hangs.
     pub fn silence(&self) {
-        let _ = self.faults.send(Fault::Silence);
+        self.inject(Fault::Silence);
     }
 
     /// Holds back what the server sends on each open connection until the client next sends on it. So watches go silent,
     /// while new requests work.
     pub fn stall_responses(&self) {
-        let _ = self.faults.send(Fault::StallResponses);
+        self.inject(Fault::StallResponses);
     }
 
     /// Refuses new connections and resets the open ones, so that nothing passes until [`Relay::accept`].
     pub fn disconnect(&self) {
         self.refuse();
         self.reset();
+    }
+
+    /// Waits until every connection has obeyed, because one that is in the middle of copying would pass on what the
+    /// caller sends next.
+    fn inject(&self, fault: Fault) {
+        let (pending, mut obeyed) = mpsc::channel(1);
+        drop(self.faults.send(Order { fault, _pending: pending }));
+        obeyed.blocking_recv();
     }
 
     fn listener(&self) -> MutexGuard<'_, Option<JoinHandle<()>>> {
@@ -96,22 +111,20 @@ impl Drop for Relay {
     }
 }
 
-async fn listen(socket: TcpListener, server: String, faults: broadcast::Sender<Fault>) {
+async fn listen(socket: TcpListener, server: String, faults: broadcast::Sender<Order>) {
     while let Ok((client, _)) = socket.accept().await {
         tokio::spawn(forward(client, server.clone(), faults.subscribe()));
     }
 }
 
-async fn forward(mut client: TcpStream, server: String, mut faults: broadcast::Receiver<Fault>) -> Result<()> {
+async fn forward(mut client: TcpStream, server: String, mut faults: broadcast::Receiver<Order>) -> Result<()> {
     let mut server = TcpStream::connect(server).await?;
     client.set_nodelay(true)?;
     server.set_nodelay(true)?;
     let mut fault = None;
     loop {
         fault = tokio::select! {
-            // No byte may pass once a fault has been ordered.
-            biased;
-            next = faults.recv() => match next.unwrap_or(Fault::Reset) {
+            order = faults.recv() => match order.map_or(Fault::Reset, |order| order.fault) {
                 // Closing a socket that does not linger sends a reset.
                 Fault::Reset => return Ok(client.set_zero_linger()?),
                 next => Some(next),
