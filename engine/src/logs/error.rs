@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use k8s_openapi::jiff::Timestamp;
 
-use super::launcher::Launcher;
+use super::launcher::{ABORTED, Launcher};
 use super::lines::{Line, last_within, shortened};
 use super::native;
 use super::traceback::Stream;
@@ -16,7 +16,9 @@ use crate::clock::between;
 
 /// A program that writes on for longer than this after an error has handled it.
 const AFTERWORD: Duration = Duration::from_mins(1);
-const LONGEST_TEXT: usize = 300;
+/// By default no library waits this long for a rank that has failed. Gloo's 30 minutes are the longest.
+const LONGEST_WAIT: Duration = Duration::from_hours(1);
+pub(super) const LONGEST_TEXT: usize = 300;
 const MOST_LAST_LINES: usize = 15;
 const LAST_LINES_BYTES: usize = 2100;
 
@@ -109,9 +111,13 @@ pub(super) fn in_lines(lines: &[Line]) -> Option<Error> {
     let consequences: Vec<_> = errors.iter().filter(|it| it.is_consequence).map(|it| it.time).collect();
     for error in &mut errors {
         // A C++ library aborts its process once it has said that a peer has gone.
-        error.is_consequence |= error.kind == "Aborted" && consequences.iter().any(|time| *time <= error.time);
+        error.is_consequence |= error.kind == ABORTED && consequences.iter().any(|time| *time <= error.time);
     }
     errors.retain(|error| !was_handled(error, lines, &consequences));
+    // It also aborts once it has reported an error of its own, which tells more than the abort does.
+    let last_words =
+        errors.iter().filter(|it| it.source == Source::Library && !it.is_consequence).map(|it| it.time).min();
+    errors.retain(|error| error.kind != ABORTED || last_words.is_none_or(|time| time > error.time));
 
     // An earlier exception of the same process was caught, or is quoted by the later one.
     let last_of_each: BTreeMap<_, _> = errors.iter().map(|it| ((it.is_consequence, it.source, it.rank), it)).collect();
@@ -133,9 +139,14 @@ fn all_errors(lines: &[Line]) -> (Vec<Error>, Launcher) {
     let mut errors = Vec::new();
     for Line { time, text } in lines {
         let (rank, text) = split_rank(text);
+        let stream = streams.entry(rank).or_default();
+        if Launcher::begins_report(text) || native::is_fatal_log_line(text) {
+            stream.end_message();
+        }
+        let is_of_a_traceback = stream.read(*time, text);
         if let Some(error) = launcher.read(*time, text) {
             errors.push(Error { rank: rank.or(error.rank), ..error });
-        } else if !streams.entry(rank).or_default().read(*time, text) {
+        } else if !is_of_a_traceback {
             errors.extend(native::error(*time, text).map(|error| Error { rank, ..error }));
         }
     }
@@ -150,7 +161,8 @@ fn was_handled(error: &Error, lines: &[Line], consequences: &[Timestamp]) -> boo
     let next_consequence = consequences.iter().copied().filter(|time| *time > error.time).min();
     let is_ordinary =
         |line: &&Line| next_consequence.is_none_or(|time| between(line.time, time) > Duration::from_secs(1));
-    lines.iter().rfind(is_ordinary).is_some_and(|last| between(error.time, last.time) > AFTERWORD)
+    let is_older_than = |line: Option<&Line>, age| line.is_some_and(|line| between(error.time, line.time) > age);
+    is_older_than(lines.iter().rfind(is_ordinary), AFTERWORD) || is_older_than(lines.last(), LONGEST_WAIT)
 }
 
 /// Takes off the prefix that PyTorch (`[rank1]: `), torchrun (`[default0]:`) or Open MPI (`[1,0]<stderr>:`) gives a line.

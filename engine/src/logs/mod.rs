@@ -18,12 +18,12 @@ mod track;
 
 pub(crate) use self::error::is_quoted_from;
 pub use self::error::{Error, find_error, last_word, says_something};
-pub(crate) use self::launcher::KILLED;
+pub(crate) use self::launcher::{KILLED, fatal_signal};
 pub(crate) use self::lines::shortened;
 pub use self::memory::Logs;
 pub(crate) use self::memory::{Output, Reading, Tail};
 pub use self::pattern::{Match, Pattern};
 pub use self::read::{Answer, LogRead};
 pub(crate) use self::read::{Part, Question, Run, Witness, WitnessExit};
-pub(crate) use self::signs::{fatal_signal, is_library};
+pub(crate) use self::signs::is_library;
 pub(crate) use self::track::StepTrack;

@@ -1,7 +1,7 @@
 //! What an error's text says about whose fault it is.
 
 /// An error with one of these in its text is a process's own, whatever else it says.
-const OWN: [&str; 3] = ["cuda error", "out of memory", "cuda failure"];
+const OWN: [&str; 5] = ["cuda error", "cuda failure", "cuda-capable", "cuda_error_", "out of memory"];
 
 /// Python raises these for mistakes in a program or its data, never for a peer that has gone.
 const PROGRAM_ERRORS: [&str; 11] = [
@@ -20,7 +20,7 @@ const PROGRAM_ERRORS: [&str; 11] = [
 
 /// A process says one of these when a peer has gone, or when it is told to stop. Taking an error for a consequence only
 /// sends the search on to other pods, so the list is generous.
-const CONSEQUENCES: [&str; 27] = [
+const CONSEQUENCES: [&str; 32] = [
     "broken pipe",
     "by peer",
     "closed by remote",
@@ -35,11 +35,14 @@ const CONSEQUENCES: [&str; 27] = [
     "distnetworkerror",
     "distributed service",
     "diststoreerror",
+    "failed to recv",
     "gloo",
     "keyboardinterrupt",
+    "nccl error: unhandled system error",
     "ncclremoteerror",
     "remote process exit",
     "rendezvous",
+    "retrieving nccluniqueid",
     "signalexception",
     "sigterm",
     "socket closed",
@@ -48,26 +51,20 @@ const CONSEQUENCES: [&str; 27] = [
     "timeout",
     "unavailable",
     "was aborted",
+    "watchdog got stuck",
+    "watchdog hang",
 ];
 
 /// Whether an error of this type and text only follows from another process's.
 pub fn is_consequence(kind: &str, text: &str) -> bool {
     let text = text.to_ascii_lowercase();
-    !PROGRAM_ERRORS.contains(&kind)
-        && !OWN.iter().any(|sign| text.contains(sign))
-        && CONSEQUENCES.iter().any(|sign| text.contains(sign))
+    !is_own(kind, &text) && CONSEQUENCES.iter().any(|sign| text.contains(sign))
 }
 
-/// The name of a signal that a process gets for a fault of its own.
-pub fn fatal_signal(number: i32) -> Option<&'static str> {
-    Some(match number {
-        4 => "Illegal instruction",
-        6 => "Aborted",
-        7 => "Bus error",
-        8 => "Floating point exception",
-        11 => "Segmentation fault",
-        _ => return None,
-    })
+/// Whether an error of this type and text is a process's own, whatever follows it.
+pub fn is_own(kind: &str, text: &str) -> bool {
+    let text = text.to_ascii_lowercase();
+    PROGRAM_ERRORS.contains(&kind) || OWN.iter().any(|sign| text.contains(sign))
 }
 
 /// Whether a Python file is part of a library, and so not the user's own code.

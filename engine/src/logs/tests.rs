@@ -95,12 +95,83 @@ fn errors_of_cuda_are_a_rank_s_own_and_a_time_out_of_nccl_is_not() {
     }
 }
 
+/// No run has shown these either. They follow the libraries' source, and logs in their public bug reports.
+#[test]
+fn what_follows_an_error_does_not_hide_it_or_change_whose_it_is() {
+    let stop = "W0102 03:04:05.6 1 api.py:900] Sending process 7 closing signal SIGTERM";
+    let jax_exit = "F0102 03:04:05.6 9 client.h:80] Terminating process because the JAX distributed service is gone";
+    let ecc = "CUDA error: uncorrectable ECC error encountered";
+    let nccl = traceback("torch.distributed.DistBackendError: NCCL error in: a.cpp:1, unhandled system error");
+    let spawn =
+        traceback("torch.multiprocessing.spawn.ProcessExitedException: process 1 terminated with signal SIGABRT");
+    let killed = traceback("RuntimeError: DataLoader worker (pid 7) is killed by signal: Bus error.");
+    let vague = traceback("RuntimeError: DataLoader worker (pid(s) 7) exited unexpectedly");
+    for (log, expected) in [
+        (traceback("app.BadBatch: no label") + stop, "BadBatch: no label (train.py:9)"),
+        (traceback("jax.errors.TracerError: leaked") + jax_exit, "TracerError: leaked (train.py:9)"),
+        (
+            traceback("torch.OutOfMemoryError: CUDA out of memory") + "Connection reset by peer",
+            "OutOfMemoryError: CUDA out of memory (train.py:9)",
+        ),
+        (format!("  what():  {ecc}\nFatal Python error: Aborted"), ecc),
+        (format!("  what():  {ecc}\n{spawn}"), ecc),
+        (format!("Watchdog caught collective operation timeout\n{spawn}"), "a consequence"),
+        (spawn.clone(), "Aborted (signal 6)"),
+        (
+            format!("{killed}\nThe above exception was the direct cause of the following exception:\n\n{vague}"),
+            "RuntimeError: DataLoader worker (pid 7) is killed by signal: Bus error. (train.py:9)",
+        ),
+        (
+            format!("{nccl}ncclSystemError: A call failed\nLast error:\nError while creating /dev/shm/nccl-a"),
+            "DistBackendError: NCCL: Error while creating /dev/shm/nccl-a (train.py:9)",
+        ),
+        (format!("{nccl}Last error:\nsocketStartConnect: Connection refused"), "a consequence"),
+    ] {
+        assert_eq!(verdict(find_error(&log)), expected, "{log}");
+    }
+}
+
+/// These too follow the source, and public bug reports.
+#[test]
+fn each_library_s_and_launcher_s_last_words_are_understood() {
+    let monitor =
+        "[rank2]:[F513 12:46:14.49 ProcessGroupNCCL.cpp:1614] Terminating the process, due to ProcessGroupNCCL";
+    let hydra = "YOUR APPLICATION TERMINATED WITH THE EXIT STRING:";
+    for (log, expected) in [
+        (format!("{monitor} watchdog hang.\nFatal Python error: Aborted"), "a consequence"),
+        ("[E513 1 a.cpp:1] Received a dump signal due to a collective timeout from rank 3".to_owned(), "a consequence"),
+        ("  what():  NCCL error: unhandled system error, NCCL version 2".to_owned(), "a consequence"),
+        (traceback("torch.distributed.DistBackendError: got error: failed to recv, got 0 bytes"), "a consequence"),
+        (
+            traceback("tf.InternalError: CUDA-capable device(s) is/are busy or unavailable"),
+            "InternalError: CUDA-capable device(s) is/are busy or unavailable (train.py:9)",
+        ),
+        (
+            "2026-01-02 03:04:05.6: F gpu_event_mgr.cc:274] Unexpected Event status".to_owned(),
+            "Unexpected Event status",
+        ),
+        ("2026-01-02 03:04:05.6: W gpu_event_mgr.cc:274] F is slow\nFold 1] done".to_owned(), "nothing"),
+        (
+            "prterun noticed that process rank 3 with PID 9 on node w exited on\nsignal 11 (Segmentation fault)."
+                .to_owned(),
+            "rank 3: Segmentation fault (signal 11)",
+        ),
+        (format!("{hydra} Segmentation fault (signal 11)"), "Segmentation fault (signal 11)"),
+        (format!("{hydra} Killed (signal 9)"), "nothing"),
+    ] {
+        assert_eq!(verdict(find_error(&log)), expected, "{log}");
+    }
+}
+
 #[test]
 fn an_exception_that_the_program_outlived_is_not_its_error() {
     let at = |second| Timestamp::from_second(second).unwrap();
     let mut lines: Vec<_> = traceback("KeyError: 1").lines().map(|line| Line::new(at(0), line)).collect();
     lines.extend([Line::new(at(600), "loss is NaN"), Line::new(at(600), "=====")]);
     assert_eq!(verdict(error::in_lines(&lines)), "nothing");
+    lines.truncate(4);
+    lines.extend(traceback(PEER_GONE).lines().map(|line| Line::new(at(7200), line)));
+    assert_eq!(verdict(error::in_lines(&lines)), "a consequence");
     assert_eq!(last_word("loss is NaN\n=====\n").unwrap(), "loss is NaN");
 }
 

@@ -2,12 +2,18 @@
 
 use k8s_openapi::jiff::Timestamp;
 
-use super::error::{Error, Source};
+use super::error::{Error, LONGEST_TEXT, Source};
 use super::lines::shortened;
-use super::signs::{is_consequence, is_library};
+use super::signs::{is_consequence, is_library, is_own};
 
 const HEADER: &str = "Traceback (most recent call last):";
 const CHAIN_LINKS: [&str; 2] = ["During handling of the above exception", "The above exception was the direct cause"];
+/// With these, torchrun and PyTorch's `spawn` report that one of their ranks has failed.
+const LAUNCHER_EXCEPTIONS: [&str; 2] = ["ChildFailedError", "ProcessExitedException"];
+/// PyTorch writes NCCL's own account of an error on the line after this one.
+const NCCL_REASON: &str = "Last error:";
+/// PyTorch raises a vaguer error from the one that says this.
+const KILLED_DATA_LOADER: &str = "is killed by signal";
 const FATAL: &str = "Fatal Python error: ";
 /// These bound a traceback to about 3 KiB, since the status keeps five.
 const MOST_FRAMES: usize = 7;
@@ -53,6 +59,8 @@ enum Sequel {
     Unrelated,
     /// Up to this many more belong to its message.
     Message(usize),
+    /// The next is NCCL's reason for it.
+    NcclReason,
     /// They are the stacks of all threads, each with its innermost frame first.
     Stacks { in_current_thread: bool },
 }
@@ -83,8 +91,14 @@ impl Stream {
     }
 
     pub fn into_errors(self) -> impl Iterator<Item = Error> {
-        // torchrun raises this to report that one of its ranks has failed.
-        self.errors.into_iter().filter(|error| error.kind != "ChildFailedError")
+        self.errors.into_iter().filter(|error| !LAUNCHER_EXCEPTIONS.contains(&error.kind.as_str()))
+    }
+
+    /// Takes note that the next line has another writer, and so is no part of the latest exception's message.
+    pub fn end_message(&mut self) {
+        if !matches!(self.after_error, Sequel::Stacks { .. }) {
+            self.after_error = Sequel::Unrelated;
+        }
     }
 
     fn begin_traceback(&mut self) {
@@ -128,9 +142,20 @@ impl Stream {
             (Sequel::Stacks { in_current_thread }, _) if line.ends_with("(most recent call first):") => {
                 *in_current_thread = !line.starts_with("Thread");
             }
+            (Sequel::Message(1..), _) if line == NCCL_REASON => self.after_error = Sequel::NcclReason,
+            (Sequel::NcclReason, Some(error)) => {
+                self.after_error = Sequel::Unrelated;
+                if !line.trim().is_empty() {
+                    let reason = shortened(line, LONGEST_EXCEPTION_LINE);
+                    error.is_consequence |= !is_own(&error.kind, &error.text) && is_consequence(&error.kind, &reason);
+                    error.text = shortened(&format!("{}: NCCL: {reason}", error.kind), LONGEST_TEXT);
+                    error.lines.extend([NCCL_REASON.to_owned(), reason]);
+                }
+            }
             (Sequel::Message(left @ 1..), Some(error)) => {
                 *left -= 1;
-                if !error.is_consequence && !line.starts_with(' ') && is_consequence(&error.kind, line) {
+                let is_open = !error.is_consequence && !is_own(&error.kind, &error.text);
+                if is_open && !line.starts_with(' ') && is_consequence(&error.kind, line) {
                     error.is_consequence = true;
                     error.lines.push(shortened(line, LONGEST_EXCEPTION_LINE));
                 }
@@ -169,6 +194,7 @@ impl Stream {
             (Relation::Ignored, _) => return,
             // Cleaning up after its own error, a process found that its peers had gone.
             (Relation::Chained, Some(first)) if error.is_consequence && !first.is_consequence => return,
+            (Relation::Chained, Some(first)) if first.text.contains(KILLED_DATA_LOADER) => return,
             (Relation::Chained, Some(first)) => {
                 *first = Error { time: first.time, is_consequence: first.is_consequence, ..error };
             }
