@@ -56,7 +56,7 @@ pub fn only(faults: &[Fault], mut scenario: Scenario) -> Scenario {
 fn fault_of(step: Step) -> Option<Fault> {
     match step {
         Step::Stall(_) => Some(Fault::SilentWatches),
-        Step::RefuseUpdates(_) | Step::RefuseStop(_) => Some(Fault::RefusedUpdates),
+        Step::RefuseUpdates(_) | Step::RefuseStop(_) | Step::ContendQuota => Some(Fault::RefusedUpdates),
         Step::RefuseDelete(_) => Some(Fault::RefusedDeletes),
         Step::CrashLoop(_) => Some(Fault::CrashLoops),
         Step::BreakGang(_) => Some(Fault::BrokenGangs),

@@ -2,9 +2,9 @@
 
 use crate::scenario::Pick::Named;
 use crate::scenario::Step::{
-    BreakGang, Crash, CrashLoop, CrashNativeSidecar, Delete, Drain, Elapse, Evict, Exit, Failover, Finish, Flow,
-    ForceDelete, Kubelet, Kubelets, MendGangs, NodePressure, RefuseDelete, RefuseStop, RefuseUpdates, RemoveLabel,
-    Rest, ServeAllKinds, Stall, StandbyCatchesUp, Unserve, Unstall, User, Wait, Work,
+    BreakGang, ContendQuota, Crash, CrashLoop, CrashNativeSidecar, Delete, Drain, Elapse, Evict, Exit, Failover,
+    Finish, Flow, ForceDelete, Kubelet, Kubelets, MendGangs, NodePressure, RefuseDelete, RefuseStop, RefuseUpdates,
+    RemoveLabel, Rest, ServeAllKinds, Stall, StandbyCatchesUp, Unserve, Unstall, User, Wait, Work,
 };
 use crate::scenario::{Edit, Scenario, Step, Watches};
 use crate::spec::{FATAL_CODE, Flaw, Kind, Policy, Recovery, Restart, Spec};
@@ -236,6 +236,12 @@ fn a_service_that_cannot_be_deleted_holds_up_no_pod() {
 fn a_survivor_that_cannot_be_stopped_is_deleted() {
     let steps = [Flow, RefuseStop(Named("Pod a-worker-1")), exit("a-worker-0", 1), Flow, Rest];
     keeps_the_promises(job(Kind::Jax, 2), &steps, &["pod deleted, as it cannot be stopped"]);
+}
+
+#[test]
+fn a_stop_that_meets_a_conflict_is_sent_again() {
+    let steps = [Flow, ContendQuota, exit("a-worker-0", 1), Flow, Rest];
+    keeps_the_promises(job(Kind::Jax, 2), &steps, &["patch refused with 409"]);
 }
 
 #[test]

@@ -111,6 +111,8 @@ pub enum Step {
     /// A policy refuses the operator's patches of one companion.
     RefuseUpdates(Pick),
     RefuseStop(Pick),
+    /// The next request to stop a pod is answered with a conflict.
+    ContendQuota,
     RefuseDelete(Pick),
     LiftRefusal,
     /// The CRD of a job's kind loses the label that hands it to the operator.

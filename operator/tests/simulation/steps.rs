@@ -38,6 +38,7 @@ impl World {
             Step::RefuseUpdates(companion) => self.ban(Banned::Update, companion),
             Step::RefuseStop(pod) => self.ban(Banned::Stop, pod),
             Step::RefuseDelete(object) => self.ban(Banned::Delete, object),
+            Step::ContendQuota => self.cluster.quota_is_contended = true,
             Step::LiftRefusal => self.cluster.ban = None,
             Step::Unserve(job) => self.unserve(job),
             Step::ServeAllKinds => self.serve_all_kinds(),

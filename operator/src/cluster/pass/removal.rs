@@ -52,6 +52,8 @@ impl<S: Server> Pass<'_, S> {
             ),
         };
         match self.send(request, resource, name).await {
+            // A quota that is being updated answers with a conflict too, and the pod then runs on.
+            Err(failure) if write == Write::Stop && failure.code() == Some(409) => Err(PassError::StaleCache),
             Err(failure) if !failure.is_outdated() => {
                 self.write_failed(write, resource, name, &failure).map(|()| false)
             }

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 use trainyard::cluster::Verb;
-use trainyard_api::common::keys;
+use trainyard_api::common::{crd, keys};
 use trainyard_engine::resource::{CRD, Resource};
 
 use super::{Cluster, text};
@@ -62,7 +62,10 @@ impl Cluster {
 
     /// Gives a kind's CRD the label that hands it to the operator, or takes that off.
     pub fn set_served(&mut self, kind: &Resource, served: bool) {
-        let labels = if served { json!({ keys::SERVED_LABEL: "true" }) } else { json!({}) };
+        let mut labels = json!({ keys::REVISION_LABEL: crd::REVISION.to_string() });
+        if served {
+            labels[keys::SERVED_LABEL] = "true".into();
+        }
         let name = kind.crd_name();
         if self.store.get(CRD, &name).is_none() {
             self.store.create(CRD, json!({ "metadata": { "name": name } }));

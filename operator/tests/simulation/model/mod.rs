@@ -20,6 +20,8 @@ pub struct Cluster {
     pub store: Store,
     /// Every pod that the operator has made, the oldest first.
     pub lives: Vec<Life>,
+    /// Whether the next request to stop a pod meets a quota that someone else is updating.
+    pub quota_is_contended: bool,
     /// Whether the quota refuses new pods.
     pub quota_is_full: bool,
     pub ban: Option<Ban>,

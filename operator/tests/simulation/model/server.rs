@@ -32,6 +32,9 @@ impl Cluster {
             Some(Banned::Stop | Banned::Delete) => return refuse(403, BANNED),
             None => {}
         }
+        if is_stop(verb) && std::mem::take(&mut self.quota_is_contended) {
+            return refuse(409, "the quota has been modified");
+        }
         match verb {
             Verb::GetWhole => return Ok(stored),
             Verb::WriteStatus { version, .. } if version.to_string() != text(&stored, "resourceVersion") => {
