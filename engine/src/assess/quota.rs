@@ -7,7 +7,7 @@ use crate::text::{capped, capped_field};
 
 /// Why a job has no quota to run on.
 pub enum Denial<'a> {
-    /// Its spec asks for more than its Workload does, or for another queue.
+    /// Its spec asks for more than its Workload does, or for other nodes or another queue.
     Outgrown,
     /// Its Workload is not admitted, for this reason and with this message.
     ByKueue(&'a str, &'a str),

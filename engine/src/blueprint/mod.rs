@@ -13,7 +13,7 @@ use std::time::Duration;
 
 pub use companion::{Companion, Dependence, Lifetime, LivePod, Membership, UpdatePolicy};
 use k8s_openapi::jiff::Timestamp;
-pub use quota::{Demand, Quota};
+pub use quota::{Demand, PLACEMENT_ANNOTATION, Quota};
 pub use resources::Resources;
 pub use role::{Cleanup, Naming, Need, Purpose, ReplicaNames, Role, RoleId, StartAfter};
 pub(crate) use rule::RuleTable;

@@ -4,6 +4,10 @@ use serde_json::Value;
 
 use super::{Companion, Resources, RoleId, Wiring};
 
+/// The annotation of a pod set's template that holds a fingerprint of its placement. The fields themselves cannot be
+/// compared, since Kueue drops their empty values when it writes the Workload.
+pub const PLACEMENT_ANNOTATION: &str = "trainyard.dev/placement";
+
 /// What a job asks of Kueue.
 #[derive(Clone, Debug)]
 pub struct Quota {
@@ -13,6 +17,8 @@ pub struct Quota {
     pub is_labelled: bool,
     /// Whether the operator can see the cluster's Workloads.
     pub is_known: bool,
+    /// Whether a job that is in no queue yet must join this one. It need not if the operator may never see Workloads.
+    pub is_binding: bool,
     /// What its pods need.
     pub demands: Vec<Demand>,
     /// The Workload that asks for that, or why there can be none.

@@ -36,7 +36,7 @@ impl<'a> Decider<'a> {
         } else if state.queueing.queue.is_some() {
             quota.is_labelled || !state.is_held()
         } else {
-            quota.is_known && (state.is_held() || !self.attempt_has_begun())
+            quota.is_binding && (state.is_held() || !self.attempt_has_begun())
         };
         is_bound.then_some(&quota.queue)
     }
@@ -55,7 +55,7 @@ impl<'a> Decider<'a> {
         }
         let (reason, grounds, cause) = match *denial {
             Denial::Outgrown => {
-                ("Requeued", "it now asks for more than Kueue has admitted, or for another queue", None)
+                ("Requeued", "it now asks for more than Kueue has admitted, or for other nodes or another queue", None)
             }
             Denial::ByKueue(reason, message) => {
                 let cause = failure::of_job(

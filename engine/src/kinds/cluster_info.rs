@@ -13,7 +13,7 @@ use crate::text::capped_field;
 pub struct ClusterInfo {
     /// The PodGroup APIs that it serves.
     pub pod_group_apis: BTreeSet<&'static Resource>,
-    /// The kinds whose CRD is older than the operator, and so drops `status.training`.
+    /// The kinds whose CRD is so old that it drops `status.training`.
     pub outdated_kinds: BTreeSet<&'static Resource>,
     /// The value of each PriorityClass.
     pub priorities: BTreeMap<String, i32>,
@@ -37,6 +37,8 @@ pub enum Kueue {
     Absent,
     /// Its Workloads could not be listed, since the operator lacks the right or Kueue is too old.
     Unreadable,
+    /// Its Workloads have not been listed yet, after a failure that may pass.
+    Unlisted,
     /// Its Workloads are watched.
     Present,
 }

@@ -226,7 +226,7 @@ impl Kind {
                 return Ok(Some(left_alone(input, stored, why)));
             }
             Ok(blueprint) => {
-                let blueprint = kueue::add_quota(blueprint, input, &training, observed.owned);
+                let blueprint = kueue::add_quota(self.resource, blueprint, input, &training, observed.owned);
                 (crate::plan(&blueprint, &stored, &training, observed, now), Some(blueprint))
             }
             Err(problem) => {

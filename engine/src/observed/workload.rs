@@ -7,7 +7,7 @@ use serde_json::Value;
 use trainyard_api::common::PodTemplate;
 
 use super::Condition;
-use crate::blueprint::{Demand, Resources};
+use crate::blueprint::{Demand, PLACEMENT_ANNOTATION, Resources};
 use crate::text::capped_field;
 
 /// What a Workload asks for, and what Kueue says to that.
@@ -36,14 +36,11 @@ pub struct Workload {
 pub struct Allowance {
     count: u32,
     requests: Resources,
-    other_costs: Vec<String>,
+    placement: String,
 }
 
-/// The names of a template's runtime class and devices, whose cost Kueue works out from other objects.
-fn other_costs(template: &Value) -> Vec<String> {
-    let claims = template["spec"]["resourceClaims"].as_array().into_iter().flatten();
-    let devices = claims.flat_map(|claim| [&claim["resourceClaimName"], &claim["resourceClaimTemplateName"]]);
-    [&template["spec"]["runtimeClassName"]].into_iter().chain(devices).map(capped_field).collect()
+fn placement(template: &Value) -> String {
+    capped_field(&template["metadata"]["annotations"][PLACEMENT_ANNOTATION])
 }
 
 impl Workload {
@@ -52,8 +49,8 @@ impl Workload {
         let pod_set = |set: &Value| {
             let count = set["count"].as_u64().and_then(|count| count.try_into().ok()).unwrap_or(0);
             let template = PodTemplate::deserialize(&set["template"]).unwrap_or_default();
-            let (requests, other_costs) = (Resources::requests(&template), other_costs(&set["template"]));
-            (capped_field(&set["name"]), Allowance { count, requests, other_costs })
+            let (requests, placement) = (Resources::requests(&template), placement(&set["template"]));
+            (capped_field(&set["name"]), Allowance { count, requests, placement })
         };
         Self {
             queue: capped_field(&spec["queueName"]),
@@ -89,7 +86,7 @@ impl Workload {
             && !self.is_deactivated
     }
 
-    /// Whether it asks for at least these pods, in this queue.
+    /// Whether it asks for at least these pods, in this queue and for the same nodes.
     pub fn covers(&self, queue: &str, demands: &[Demand]) -> bool {
         // A request that is dropped may be replaced by a larger default.
         let is_within = |wanted: &Resources, granted: &Resources| {
@@ -100,7 +97,7 @@ impl Workload {
             self.pod_sets.get(&demand.name).is_some_and(|allowed| {
                 demand.count <= allowed.count
                     && is_within(&demand.requests, &allowed.requests)
-                    && other_costs(&demand.template) == allowed.other_costs
+                    && placement(&demand.template) == allowed.placement
             })
         };
         self.queue == queue && demands.iter().all(has)

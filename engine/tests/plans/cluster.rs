@@ -7,7 +7,7 @@ use std::time::Duration;
 use k8s_openapi::jiff::Timestamp;
 use serde_json::{Value, json};
 use trainyard_agent::protocol::Order;
-use trainyard_engine::kinds::Settings;
+use trainyard_engine::kinds::{ClusterInfo, Settings};
 
 use crate::agents::Containers;
 use crate::logs::Logs;
@@ -34,6 +34,8 @@ pub struct Cluster {
     /// The warnings that the last plan showed.
     pub announced: BTreeSet<String>,
     pub settings: Settings,
+    /// What the cluster has, apart from what comes with its gang scheduler.
+    pub info: ClusterInfo,
     pub logs: Logs,
     /// The pod whose kubelet does not answer.
     pub unreadable: Option<&'static str>,
@@ -99,6 +101,7 @@ impl Cluster {
             refusal: None,
             announced: BTreeSet::new(),
             settings: Settings { read_logs: false, ..Settings::default() },
+            info: ClusterInfo::default(),
             logs: Logs::default(),
             unreadable: None,
             log_memory: RefCell::default(),

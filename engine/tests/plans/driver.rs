@@ -25,7 +25,9 @@ pub fn plan(cluster: &Cluster) -> Planned {
         let (mut agents, mut reads) = (cluster.agent_memory.borrow_mut(), std::mem::take(&mut work.reads));
         for uid in &work.stacks {
             agents.ask_for_stacks(uid, cluster.now);
-            agents.record(uid, News::Stacks(cluster.containers[uid].stacks.clone()));
+            if !cluster.containers[uid].is_frozen {
+                agents.record(uid, News::Stacks(cluster.containers[uid].stacks.clone()));
+            }
         }
         let (mut memory, now) = (cluster.log_memory.borrow_mut(), cluster.now);
         reads.retain(|read| memory.begin(read));
@@ -87,7 +89,7 @@ fn refusal(refused: &cluster::Refusal) -> (Target, Refusal) {
 }
 
 fn cluster_info(cluster: &Cluster) -> ClusterInfo {
-    let mut cluster_info = ClusterInfo::default();
+    let mut cluster_info = cluster.info.clone();
     match cluster.gang_scheduler {
         None => {}
         Some("volcano") => {

@@ -20,6 +20,7 @@ mod failures;
 mod gangs;
 mod in_place;
 mod in_place_simulation;
+mod kueue;
 mod limits;
 mod lives;
 mod nodes;

@@ -253,7 +253,8 @@ mod tests {
             (Some("volcano"), VOLCANO_POD_GROUP, timed_out, &all),
             (Some("volcano"), VOLCANO_POD_GROUP, failing(true, false), &[]),
             (Some("volcano"), COSCHEDULING_POD_GROUP, timed_out, &[]),
-            (None, WORKLOAD, timed_out, &all),
+            (None, WORKLOAD, Status::Starting, &all),
+            (None, WORKLOAD, timed_out, &[]),
             (None, WORKLOAD, failing(false, true), &[]),
         ] {
             let coverage = coverage(gang_scheduler, resource, status);

@@ -106,9 +106,10 @@ impl WatchSpec {
         let is = |resource| self.resource == resource;
         if !self.is_optional() {
             Need::Current
-        } else if gang_api.is_some_and(is) || is(WORKLOAD) || kind.behaviour.reads.contains(&self.resource) {
+        } else if gang_api.is_some_and(is) || kind.behaviour.reads.contains(&self.resource) {
             Need::Listed
         } else if self.topic == Topic::Requests
+            || is(WORKLOAD)
             || (gang_api.is_some() && is(resource::PRIORITY_CLASS))
             || (has_kueue && FOR_WORKLOADS.contains(&self.resource))
         {

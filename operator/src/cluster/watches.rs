@@ -48,10 +48,11 @@ impl Watches {
     /// started or resumed.
     pub fn update(&mut self, crds_changed: bool) -> bool {
         let changed = crds_changed || !self.reports.is_empty();
+        let (mut cache, options) = (self.shared.cache.lock(), &self.shared.options);
         while let Ok((watch_spec, status)) = self.reports.try_recv() {
             self.coverage.set_status(watch_spec, status);
+            cache.note_denied(watch_spec, matches!(status, Status::Failing { denied: true, .. }));
         }
-        let (mut cache, options) = (self.shared.cache.lock(), &self.shared.options);
         if crds_changed {
             self.coverage.note_revisions(&options.kinds, |name| cache.crd_is_outdated(name));
             for watch_spec in

@@ -49,7 +49,7 @@ fn a_job_waits_with_kueue_s_reason_and_then_takes_its_whole_placement() {
 }
 
 #[test]
-fn more_pods_larger_requests_or_another_queue_mean_queueing_again_and_fewer_pods_do_not() {
+fn more_pods_larger_requests_other_nodes_or_another_queue_mean_queueing_again_and_fewer_pods_do_not() {
     let larger = json!([{"name": "pytorch", "image": "i", "resources": {"requests": {"cpu": 1}, "limits": {"nvidia.com/gpu": 1}}}]);
     let workers = |role: Value| json!({"spec": {"pytorchReplicaSpecs": {"Worker": role}}});
     for edit in [
@@ -58,6 +58,7 @@ fn more_pods_larger_requests_or_another_queue_mean_queueing_again_and_fewer_pods
         workers(
             json!({"template": {"spec": {"resourceClaims": [{"name": "gpu", "resourceClaimTemplateName": "gpu"}]}}}),
         ),
+        workers(json!({"template": {"spec": {"nodeSelector": {"gpu": "newer"}}}})),
         json!({"metadata": {"labels": {QUEUE_LABEL: "other"}}}),
     ] {
         let ns = namespace();

@@ -5,7 +5,8 @@ use std::collections::HashMap;
 use serde_json::{Map, Value, json};
 use trainyard_api::common::PodTemplate;
 
-use crate::blueprint::{Blueprint, Demand, Resources};
+use crate::blueprint::{Blueprint, Demand, PLACEMENT_ANNOTATION, Resources};
+use crate::render;
 
 /// The fields of a pod's spec by which Kueue chooses a flavor, or works out what else the pod costs.
 const PLACEMENT_FIELDS: [&str; 5] = ["nodeSelector", "affinity", "tolerations", "runtimeClassName", "resourceClaims"];
@@ -46,7 +47,9 @@ fn needs(template: &PodTemplate) -> Value {
 
     let annotations = template.0.get("metadata").and_then(|metadata| metadata["annotations"].as_object());
     let for_kueue = annotations.into_iter().flatten().filter(|(key, _)| key.starts_with("kueue.x-k8s.io/"));
-    let annotations: Map<_, _> = for_kueue.map(|(key, value)| (key.clone(), value.clone())).collect();
+    let mut annotations: Map<_, _> = for_kueue.map(|(key, value)| (key.clone(), value.clone())).collect();
+    let placement = render::fingerprint(&PLACEMENT_FIELDS.map(|field| template.spec_field(field)));
+    annotations.insert(PLACEMENT_ANNOTATION.to_owned(), format!("{placement:x}").into());
     json!({ "metadata": { "annotations": annotations }, "spec": spec })
 }
 

@@ -10,12 +10,16 @@ use trainyard_engine::resource::{POD_GROUPS, Resource, WORKLOAD};
 
 use crate::cluster::watch_spec::WatchSpec;
 
+/// The first revision of the CRDs that has `status.training`.
+const REVISION_WITH_TRAINING: u32 = 2;
+
 #[derive(Debug, Default)]
 pub struct Unowned {
     /// Every object but Events, by watch and UID. `cluster_info` and `requests` are derived from these.
     pub items: BTreeMap<WatchSpec, HashMap<String, Item>>,
     pub cluster_info: Arc<ClusterInfo>,
     pub workloads_are_listed: bool,
+    pub workloads_are_denied: bool,
     /// By the namespace and name of their target, the oldest first.
     pub requests: HashMap<(String, String), Vec<Request>>,
     /// By the UID of the object they are about.
@@ -59,8 +63,12 @@ impl Unowned {
 
     /// Whether a CRD is ours, and older than the operator.
     pub fn crd_is_outdated(&self, name: &str) -> bool {
+        self.crd_is_older_than(name, crd::REVISION)
+    }
+
+    fn crd_is_older_than(&self, name: &str, wanted: u32) -> bool {
         let crd = self.items.get(&WatchSpec::CRDS).and_then(|crds| crds.values().find(|item| item.name == name));
-        crd.is_some_and(|crd| matches!(crd.content, Content::Crd { ours: true, revision } if revision < crd::REVISION))
+        crd.is_some_and(|crd| matches!(crd.content, Content::Crd { ours: true, revision } if revision < wanted))
     }
 
     pub fn drop_request(&mut self, uid: &str) {
@@ -75,9 +83,10 @@ impl Unowned {
         let kueue = match self.crd_is_ours(&WORKLOAD.crd_name()) {
             None => Kueue::Absent,
             Some(_) if self.workloads_are_listed => Kueue::Present,
-            Some(_) => Kueue::Unreadable,
+            Some(_) if self.workloads_are_denied => Kueue::Unreadable,
+            Some(_) => Kueue::Unlisted,
         };
-        let is_outdated = |kind: &&Resource| self.crd_is_outdated(&kind.crd_name());
+        let is_outdated = |kind: &&Resource| self.crd_is_older_than(&kind.crd_name(), REVISION_WITH_TRAINING);
         let outdated_kinds = KINDS.iter().map(|kind| kind.resource).filter(is_outdated).collect();
         let mut cluster_info =
             ClusterInfo { pod_group_apis: installed.collect(), outdated_kinds, kueue, ..ClusterInfo::default() };

@@ -121,6 +121,14 @@ impl Cache {
         }
     }
 
+    /// Notes whether a watch's objects are forbidden or not served. Any other failure to list them may pass.
+    pub(in crate::cluster) fn note_denied(&mut self, watch_spec: WatchSpec, is_denied: bool) {
+        if watch_spec.resource == WORKLOAD {
+            self.unowned.workloads_are_denied = is_denied;
+            self.refresh_cluster_info();
+        }
+    }
+
     /// A job may take its having no Workload as fact only once Workloads have been listed.
     pub(super) fn note_listed(&mut self, watch_spec: WatchSpec, is_listed: bool) {
         if watch_spec.resource == WORKLOAD {
