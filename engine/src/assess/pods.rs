@@ -55,7 +55,7 @@ impl FaultKind<'_> {
         match trigger {
             Trigger::Failed(codes) => matches!(self, Self::Failed(exit) if has_code(exit, codes)),
             Trigger::Crashed(codes) => matches!(self, Self::Crashed(Some(exit), _) if has_code(exit, codes)),
-            Trigger::Lost(wanted) => matches!(self, Self::Lost(loss) if loss == *wanted),
+            Trigger::Lost(wanted) => matches!(self, Self::Lost(loss) if loss.is(*wanted)),
             Trigger::Exited => matches!(self, Self::Exited),
             Trigger::Pending
             | Trigger::NotStarted
@@ -75,7 +75,7 @@ impl FaultKind<'_> {
 
     /// Whether the cluster took a pod that had started.
     pub fn is_disruption(self) -> bool {
-        matches!(self, Self::Lost(Loss::Deleted | Loss::Evicted))
+        matches!(self, Self::Lost(Loss::Deleted | Loss::Evicted | Loss::EvictedUnderPressure))
     }
 }
 
@@ -297,9 +297,11 @@ impl<'a> Causes<'a> {
             ReplicaState::Succeeded(at) => Some((FaultKind::Exited, self.at("Completed", "", at))),
             ReplicaState::Failed(exit) => Some((FaultKind::Failed(exit), self.exit(exit))),
             ReplicaState::Lost => {
+                let is_under_pressure = pod.disruption.as_ref().is_some_and(|it| it.reason == "Evicted");
                 let loss = match (known.started.contains(index), pod.is_leaving()) {
                     (true, true) => Loss::Deleted,
                     (false, true) => Loss::DeletedUnstarted,
+                    (true, false) if is_under_pressure => Loss::EvictedUnderPressure,
                     (true, false) => Loss::Evicted,
                     (false, false) => Loss::Rejected,
                 };

@@ -160,8 +160,17 @@ pub enum Loss {
     DeletedUnstarted,
     /// Its node ended it after it had started, and the pod is still there.
     Evicted,
+    /// The case of [`Loss::Evicted`] in which the node had run short of a resource, and was not shutting down.
+    EvictedUnderPressure,
     /// Its node turned it away before it started, and the pod is still there.
     Rejected,
+}
+
+impl Loss {
+    /// Whether it is this loss, or a case of it.
+    pub(crate) fn is(self, other: Self) -> bool {
+        self == other || (self, other) == (Self::EvictedUnderPressure, Self::Evicted)
+    }
 }
 
 /// A number of replicas. At least one is always needed.

@@ -86,3 +86,15 @@ fn a_volcano_job_waits_for_a_queue_that_does_not_exist() {
     job.expect("Pending").expect_message("absent").edit("queue: default").group("Inqueue").run_all();
     assert_snapshot!(job.expect("Running created=2").text());
 }
+
+#[test]
+fn only_an_mpi_job_over_ssh_loses_its_own_scheduler_to_the_gang_s() {
+    for (method, expected) in [("Exec", "mine"), ("Ssh", "volcano")] {
+        let own = "mpiReplicaSpecs: {Worker: {template: {spec: {schedulerName: mine}}}}";
+        let mut job = Story::new(with(kubeflow("MPIJob", &["Launcher", "Worker"]), own));
+        job.cluster.job["spec"]["launchMethod"] = method.into();
+        job.cluster.gang_scheduler = Some("volcano");
+        job.begin().group("Inqueue");
+        assert_eq!(job.cluster.get("Pod", WORKER)["spec"]["schedulerName"], expected);
+    }
+}

@@ -95,9 +95,12 @@ fn failed_pods_are_replaced_until_the_backoff_limit() {
 }
 
 #[test]
-fn an_evicted_worker_fails_the_job_for_good() {
+fn an_evicted_worker_fails_the_job_for_good_but_one_whose_node_shuts_down_is_replaced() {
     let ns = namespace();
     let stored = running(&ns, &json!({}));
+    ns.kubelet("j-worker-1").fail("Terminated", "Pod was terminated in response to imminent node shutdown.");
+    assert_eq!(stored.wait_for("/status/disruptions", 1).at("/status/reason"), "ReplicaDisrupted");
+    assert!(stored.get().at("/status/completionTime").is_null());
     ns.kubelet("j-worker-0").fail("Evicted", "The node was low on resource: memory.");
     let failed = stored.wait_condition("Failed");
     assert!(failed.condition("Failed")["reason"] == "MPIJobEvicted" && failed.at("/status/completionTime").is_string());

@@ -13,7 +13,7 @@ use crate::blueprint::{
 };
 use crate::kinds::kubeflow::layout::RoleLayout;
 use crate::kinds::kubeflow::{Draft, Framework, Layout, Replica, builder, services};
-use crate::kinds::{Input, ssh_keys};
+use crate::kinds::{Input, gang, ssh_keys};
 use crate::resource::{CONFIG_MAP, SECRET};
 
 const KEYS_VOLUME: &str = "ssh-auth";
@@ -83,6 +83,12 @@ impl Framework for Ssh {
     }
 
     fn new(spec: Spec, draft: &mut Draft<'_>) -> Self {
+        if gang::chosen_api(draft.input.settings).is_some() {
+            // As under mpi-operator, the gang's scheduler then places every pod, whichever one a template names.
+            for spec in draft.roles.iter_mut().filter_map(|role| role.template.0.get_mut("spec")?.as_object_mut()) {
+                spec.remove("schedulerName");
+            }
+        }
         let cluster_domain = draft.input.settings.cluster_domain.clone();
         let ending = cluster_domain.as_ref().map(|domain| format!(".{domain}")).unwrap_or_default();
         let has = |container: &Value, list| container[list].as_array().is_some_and(|words| !words.is_empty());
@@ -238,18 +244,19 @@ impl Ssh {
     }
 }
 
-/// Any pod is replaced, whatever its restart policy, except a worker that its node has evicted.
-fn rules_without_recovery(id: RoleId, role: &Role) -> [Rule; 3] {
+/// Any pod is replaced, whatever its restart policy, except a worker whose node has run short of a resource.
+fn rules_without_recovery(id: RoleId, role: &Role) -> [Rule; 4] {
     let replace = Action::Restart(Scope::Replica, Charge::ByCause);
     [
         Rule::new(Some(id), Trigger::Failed(Codes::Any), replace, "ReplicaFailed"),
         Rule::new(Some(id), Trigger::Lost(Loss::Deleted), replace, "ReplicaDisrupted"),
         Rule::new(
             Some(id),
-            Trigger::Lost(Loss::Evicted),
+            Trigger::Lost(Loss::EvictedUnderPressure),
             if role.name == WORKER { Action::Fail } else { replace },
             "ReplicaDisrupted",
         ),
+        Rule::new(Some(id), Trigger::Lost(Loss::Evicted), replace, "ReplicaDisrupted"),
     ]
 }
 
