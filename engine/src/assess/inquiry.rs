@@ -130,17 +130,23 @@ impl<'a> Inquiry<'a, '_> {
             let eligible = errors.filter(|(pod, tail, error)| is_eligible(pod, tail, error));
             eligible.min_by_key(|(pod, _, error)| (error.time, *pod != self.root.pod)).map(|(pod, tail, _)| (pod, tail))
         };
-        let of_failed = || earliest(&|pod, tail, _| pod == self.root.pod || tail.witness.exit.is_some());
+        let has_failed = |pod: &str, tail: &Tail| pod == self.root.pod || tail.witness.exit.is_some();
+        // A pod may have logged an exception long ago, survived it, and written nothing since.
+        let is_recent = |error: &Error| between(error.time, self.root.time.0) <= AFTERMATH;
+        let recent_of_failed = || earliest(&|pod, tail, error| has_failed(pod, tail) && is_recent(error));
+        let any_of_failed = || earliest(&|pod, tail, _| has_failed(pod, tail));
         if !self.root_is_a_victim() {
-            return self.tail(&self.root.pod).and_then(own_error).and_then(|_| of_failed());
+            return self
+                .tail(&self.root.pod)
+                .and_then(own_error)
+                .and_then(|_| recent_of_failed().or_else(any_of_failed));
         }
-        // A pod that runs on may have logged an exception long ago, and survived it.
-        let of_running = || earliest(&|_, _, error| between(error.time, self.root.time.0) <= AFTERMATH);
         // A crash in native code, or a script's own `exit`, leaves no error in the log.
         let is_wordless = |tail: &Tail| tail.ending.as_ref().is_some_and(|it| it.error.is_none() && !it.is_cut);
         let wordless = self.tails().filter(|(_, tail)| tail.witness.exit.is_some() && is_wordless(tail));
-        of_failed()
-            .or_else(of_running)
+        recent_of_failed()
+            .or_else(|| earliest(&|_, _, error| is_recent(error)))
+            .or_else(any_of_failed)
             .or_else(|| wordless.min_by_key(|(_, it)| it.witness.exit.as_ref().map(|it| it.at)))
     }
 

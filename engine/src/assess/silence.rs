@@ -11,7 +11,7 @@ use k8s_openapi::jiff::Timestamp;
 
 use super::containers::{Container, main_containers};
 use super::steps;
-use crate::blueprint::{Rule, Trigger};
+use crate::blueprint::{Purpose, Rule, Trigger};
 use crate::clock::{after, between, stamp};
 use crate::inputs::Inputs;
 use crate::logs::{LogRead, Output, Question, Reading, StepTrack};
@@ -51,7 +51,11 @@ pub fn hang_interval(rule: &Rule) -> Duration {
 /// Since when the job has been silent, if that is long enough for this rule.
 pub fn hung_since<'a>(inputs: &'a Inputs<'a>, state: &JobState, rule: &Rule) -> Option<Timestamp> {
     let containers = watched_containers(inputs, state)?;
-    let has_written = |container: &Container<'_>| output(inputs, *container).is_some_and(|it| it.last_line.is_some());
+    // What an agent or a host's daemon writes as it starts does not show that the job reports its progress.
+    let has_written = |container: &Container<'_>| {
+        let last_line = output(inputs, *container).and_then(|output| output.last_line);
+        container.role.purpose != Purpose::Host && last_line.is_some_and(|line| !line.is_mark)
+    };
     let must_have_written = rule.trigger == Trigger::Silent { once_it_has_written: true };
     if must_have_written && !containers.iter().any(has_written) && steps::counted_track(inputs, state).is_none() {
         return None;
@@ -65,7 +69,9 @@ pub fn hung_since<'a>(inputs: &'a Inputs<'a>, state: &JobState, rule: &Rule) -> 
 pub fn last_output<'a>(inputs: &'a Inputs<'a>, state: &JobState, silent_since: Timestamp) -> Timestamp {
     let by_the_node = match steps::counted_track(inputs, state) {
         Some(track) => track.pace.map(|[_, (time, _)]| time),
-        None => main_containers(inputs, state).into_iter().filter_map(|it| output(inputs, it)?.last_line).max(),
+        None => {
+            main_containers(inputs, state).into_iter().filter_map(|it| Some(output(inputs, it)?.last_line?.time)).max()
+        }
     };
     let of_warning = inputs.blueprint.policy.logs.silence_warning.map(warning_interval);
     let interval = inputs.blueprint.hang_rule().map(hang_interval).into_iter().chain(of_warning).min();

@@ -112,7 +112,10 @@ fn after_the_end(
         _ if is_quota_revoked(inputs) => Some(Delete),
         Cleanup::Keep => None,
         // Only an injected container runs, which may have results to report.
-        _ if pod.end.is_some() => (!pod.stopped && inputs.clock.elapsed(outcome.time, grace)).then_some(Stop),
+        _ if let Some(end) = &pod.end => {
+            let alone_since = end.time().map_or(outcome.time, |time| time.max(outcome.time));
+            (!pod.stopped && inputs.clock.elapsed(alone_since, grace)).then_some(Stop)
+        }
         Cleanup::DeleteRunning => Some(Delete),
         Cleanup::Stop if pod.started => {
             (!pod.stopped && (has_nothing_to_do || crashes_again(state, role, replica))).then_some(Stop)

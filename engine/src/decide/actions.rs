@@ -108,7 +108,7 @@ impl<'a> Decider<'a> {
 
     /// Records the fault behind a restart, and tells whether the restart should be delayed.
     fn record_fault_for_restart(&mut self, fault: &Fault<'a>) -> bool {
-        self.end_streak_after_steady_run(fault);
+        self.end_streak_after_steady_run(fault.ran);
         let is_new_incident = self.record_fault(fault);
         // Whoever deletes or evicts pods sets the pace. Any other restart could spin.
         let could_spin = !fault.kind.is_disruption() && !fault.kind.is_deletion();
@@ -193,10 +193,10 @@ impl<'a> Decider<'a> {
 
     /// A replica that has run for hours beside one that keeps crashing is no sign of a steady job, so the last retry
     /// must be as long ago.
-    pub(super) fn end_streak_after_steady_run(&mut self, fault: &Fault<'_>) {
+    pub(super) fn end_streak_after_steady_run(&mut self, ran: Duration) {
         let since_last_retry =
             self.state().retry.as_ref().map(|retry| between(retry.not_before.0, self.inputs.clock.now));
-        if since_last_retry.is_some_and(|since| since.min(fault.ran) >= STEADY_RUN) {
+        if since_last_retry.is_some_and(|since| since.min(ran) >= STEADY_RUN) {
             self.take(Transition::StreakEnded);
         }
     }

@@ -4,7 +4,8 @@ use trainyard_api::common::Failure;
 
 use super::decider::Decider;
 use crate::agents::stacks::{odd_one_out, summary};
-use crate::assess::{in_place, stacks};
+use crate::assess::in_place;
+use crate::assess::stacks::{self, Survey};
 use crate::blueprint::OnResume;
 use crate::pod_index::Replica;
 use crate::state::Transition;
@@ -52,8 +53,13 @@ impl<'a> Decider<'a> {
     /// Adds to a hang where its ranks are. Like a log, that changes only the message and the pod that is named.
     pub(super) fn consult_stacks(&mut self) {
         let Some(hang) = self.state().failures.last().filter(|_| self.has_found_a_hang()).cloned() else { return };
-        let groups = stacks::of_a_hang(self.inputs, self.state()).groups;
+        let Survey { groups, is_complete, .. } = stacks::of_a_hang(self.inputs, self.state());
         let Some(summary) = summary(&groups) else { return };
+        // The rank that is stuck may be the very one whose agent has not answered.
+        if !is_complete {
+            let message = format!("{}: of the ranks that answered, {summary}", hang.message);
+            return self.blame(Failure { message, ..hang });
+        }
         let pod = odd_one_out(&groups).map(|rank| rank.pod).unwrap_or_default();
         let node = self.inputs.observed.owned.pods.get(pod).map(|pod| pod.node.clone()).unwrap_or_default();
         self.blame(Failure { message: format!("{}: {summary}", hang.message), pod: pod.to_owned(), node, ..hang });

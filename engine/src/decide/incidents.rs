@@ -3,11 +3,14 @@
 //! The first failure to be reported is often not the first to have happened, and a lost node shows a minute after its
 //! peers have died. So an incident that ends an attempt stays open while the attempt drains, and is charged after that.
 
+use std::time::Duration;
+
 use trainyard_api::common::Failure;
 
 use super::decider::Decider;
 use crate::assess::{self, Fault, FaultKind, in_place, inquiry};
 use crate::blueprint::{Action, Loss, Rule, Trigger};
+use crate::clock::between;
 use crate::failure::{self, Order, Precedence};
 use crate::pod_index::{Replica, count};
 use crate::state::{Budget, Transition, Verdict};
@@ -33,9 +36,12 @@ impl<'a> Decider<'a> {
     /// Ends the attempt. What that costs is known once its pods have stopped.
     pub(super) fn open_incident(&mut self, rule: &'a Rule, fault: Option<&Fault<'_>>) {
         let cause = if let Some(fault) = fault {
-            self.end_streak_after_steady_run(fault);
+            self.end_streak_after_steady_run(fault.ran);
             fault.cause.clone()
         } else {
+            if matches!(rule.trigger, Trigger::Silent { .. }) {
+                self.end_streak_after_steady_run(self.run_before_silence(rule));
+            }
             let (attempt, now) = (self.state().attempt.number, self.inputs.clock.now);
             let disruption = rule.trigger == Trigger::GangBroke;
             Failure { disruption, ..failure::of_job(&rule.reason, &rule.grounds(), attempt, now) }
@@ -43,6 +49,13 @@ impl<'a> Decider<'a> {
         self.mark_restarting(rule, Some(cause.clone()));
         self.take(Transition::IncidentBegan(cause));
         self.take(Transition::Draining);
+    }
+
+    /// For how long all the pods had run before the silence that this rule has waited out.
+    fn run_before_silence(&self, rule: &Rule) -> Duration {
+        let last_start = self.inputs.pods.current(self.state()).map(|(_, replica)| replica.pod.last_start()).max();
+        let ran = last_start.map_or(Duration::ZERO, |start| between(start, self.inputs.clock.now));
+        ran.saturating_sub(rule.after.unwrap_or_default())
     }
 
     /// Takes in late news of a draining attempt, and closes its incident once no pod of it may run.

@@ -8,7 +8,7 @@ use std::time::Duration;
 use k8s_openapi::jiff::Timestamp;
 
 use super::pattern::Pattern;
-use super::read::{Answer, Content, Ending, LogRead, Part, Question, Run, Span, Steps, Witness};
+use super::read::{Answer, Content, Ending, LineSeen, LogRead, Part, Question, Run, Span, Steps, Witness};
 use super::track::StepTrack;
 
 /// What is known of one job's logs. Each map is by the name of the pod.
@@ -49,8 +49,8 @@ pub enum Reading {
 
 #[derive(Clone, Copy, Debug)]
 pub struct Output {
-    /// The node's timestamp of the last line. An empty log has none.
-    pub last_line: Option<Timestamp>,
+    /// An empty log has none.
+    pub last_line: Option<LineSeen>,
     /// The pod has written nothing from this time until `checked`.
     pub silent_since: Timestamp,
     pub checked: Timestamp,
@@ -214,7 +214,7 @@ impl Logs {
 
 impl Output {
     /// A log that has just been rotated is empty, so an empty log too is silent only from when it was first seen so.
-    fn after_last_line(known: Option<Self>, last_line: Option<Timestamp>, span: Span) -> Self {
+    fn after_last_line(known: Option<Self>, last_line: Option<LineSeen>, span: Span) -> Self {
         match known {
             Some(known) if known.last_line == last_line => Self { checked: span.began, ..known },
             _ => Self {

@@ -9,8 +9,8 @@ use super::error::{self, Error};
 use super::lines::{self, Line};
 use super::pattern::{Match, Pattern};
 
-/// Enough for a timestamp, which is all that is wanted of some replies.
-const FIRST_BYTES: usize = 64;
+/// Enough for a timestamp and an agent's mark, which is all that is wanted of some replies.
+const FIRST_BYTES: usize = 128;
 const STEPS_BYTES: usize = 128 << 10;
 const STEPS_LINES: usize = 1000;
 /// A container runtime splits lines at 16 KiB, so this many always fit in [`STEPS_BYTES`].
@@ -103,10 +103,19 @@ pub struct Answer(pub(super) Content);
 pub(super) enum Content {
     Unreadable,
     Forbidden,
-    /// The timestamp of the reply's first line, unless it was empty.
-    Line(Option<Timestamp>),
+    /// The reply's first line, unless it was empty.
+    Line(Option<LineSeen>),
     Steps(Steps),
     Tail(Ending),
+}
+
+/// What is kept of one line.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct LineSeen {
+    /// When it was written, by its node's clock.
+    pub time: Timestamp,
+    /// Whether it is an agent's mark, and so not the program's own output.
+    pub is_mark: bool,
 }
 
 #[derive(Debug)]
@@ -185,12 +194,24 @@ impl LogRead {
         let log = String::from_utf8_lossy(reply.get(..self.most_bytes()).unwrap_or(reply));
         let Some(lines) = lines::stamped(&log) else { return Answer::UNREADABLE };
         Answer(match &self.question {
-            Question::LastLine | Question::Recent(_) => Content::Line(lines.first().map(|(time, _)| *time)),
+            Question::LastLine | Question::Recent(_) => {
+                let seen =
+                    |&(time, line): &(Timestamp, &str)| LineSeen { time, is_mark: marked_attempt(line).is_some() };
+                Content::Line(lines.first().map(seen))
+            }
+            Question::Steps { part: Part::Since(None), .. } if is_cut && self.may_end_before_its_mark(&lines) => {
+                Content::Unreadable
+            }
             Question::RecentSteps { pattern, .. } | Question::Steps { pattern, .. } => {
                 Content::Steps(steps(pattern, self.own_part(&lines), is_cut, log.ends_with('\n')))
             }
             Question::Tail { witness, .. } => Content::Tail(ending(witness, self.own_part(&lines), is_cut)),
         })
+    }
+
+    /// Whether lines that stop short of the log's end may all be an earlier attempt's.
+    fn may_end_before_its_mark(&self, lines: &[(Timestamp, &str)]) -> bool {
+        self.run.attempt > Some(0) && !lines.iter().any(|(_, line)| marked_attempt(line) == self.run.attempt)
     }
 
     /// The lines from the mark of the run's attempt up to that of the next.

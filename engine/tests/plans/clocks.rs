@@ -5,6 +5,7 @@ use std::time::Duration;
 use crate::manifests::{MASTER, WORKER, pytorch, volcano, with};
 use crate::pods;
 use crate::story::Story;
+use crate::supervision::watched;
 
 const HOUR: Duration = Duration::from_hours(1);
 
@@ -20,6 +21,15 @@ fn only_time_spent_running_resets_the_retry_delay() {
         assert_eq!(streak(&job), 2, "{scope}");
         job.wait(2).run_all().wait(11 * 60).exit(WORKER, 1).terminate();
         assert_eq!(streak(&job), 1, "{scope}");
+    }
+}
+
+#[test]
+fn a_steady_run_before_a_hang_resets_the_retry_delay_and_the_silence_itself_does_not() {
+    let mut job = watched(pytorch("Never", "{recovery: {}, supervision: {hangTimeout: 20m}}"));
+    for (minutes_of_output, expected) in [(1, 1), (1, 2), (15, 1)] {
+        job.chats(MASTER, minutes_of_output, 60).wait(26 * 60).terminate().wait(5).run_all();
+        assert_eq!(streak(&job), expected, "{}", job.text());
     }
 }
 

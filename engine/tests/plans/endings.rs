@@ -21,6 +21,14 @@ fn an_injected_container_gets_two_minutes_after_the_job_s_end() {
 }
 
 #[test]
+fn an_injected_container_beside_a_worker_that_finishes_late_gets_its_two_minutes_too() {
+    let mut job = Story::running(pytorch("Never", "{}"));
+    job.pod(WORKER, "gets a collector", pods::inject).exit(MASTER, 0).wait(180).exit(WORKER, 0).wait(119);
+    assert!(!is_stopped(&mut job, WORKER));
+    assert!(is_stopped(job.wait(1), WORKER));
+}
+
+#[test]
 fn a_worker_may_finish_after_the_job_has_succeeded_but_not_crash_again() {
     let mut job = Story::running(pytorch("OnFailure", "{}"));
     job.exit(WORKER, 1).exit(MASTER, 0).expect("Succeeded Completed restarts=1").wait(600);

@@ -4,6 +4,7 @@ use serde_json::{Value, json};
 use trainyard_agent::machine::Event;
 use trainyard_agent::protocol::{Failure, Frame, Order, Stack};
 use trainyard_engine::agents::News;
+use trainyard_engine::kinds::supervision::parse_supervision;
 
 use crate::cluster::{merge, text};
 use crate::manifests::{MASTER, WORKER, dask, kubeflow, pytorch, volcano, with, yaml};
@@ -348,6 +349,39 @@ fn only_the_attempt_s_own_part_of_a_log_counts() {
     let causes =
         job.common()["failures"].as_array().unwrap().iter().map(|it| text(&it["message"]).lines().last().unwrap());
     assert_eq!(causes.collect::<Vec<_>>(), ["KeyError: 1", "loss is NaN"]);
+}
+
+#[test]
+fn the_steps_of_an_earlier_attempt_do_not_count_when_a_reply_is_cut_off_before_the_mark() {
+    let mut job = pair(r"runPolicy: {supervision: {hangTimeout: 100s, progressPattern: 'step (?<step>\d+)'}}");
+    job.writes(MASTER, 900, 0, |step| format!("step {step} {:300}|", "")).wait(15);
+    job.crash(WORKER, 1).chats(MASTER, 30, 10).expect("Running attempt=1 restarts=1");
+    job.writes(MASTER, 1, 1, |_| "step 1".to_owned()).wait(30);
+    let progress = &job.common()["training"]["progress"];
+    assert_eq!([&progress["attempt"], &progress["step"]], [1, 1]);
+}
+
+#[test]
+fn the_default_time_out_spares_a_job_whose_logs_hold_only_the_agents_marks() {
+    let mut job = Story::new(with_commands(pytorch("Never", "{recovery: {restart: Job}}")));
+    let settings = &mut job.cluster.settings;
+    (settings.agent_image, settings.read_logs) = (Some("operator:1".to_owned()), true);
+    settings.default_supervision = Some(parse_supervision("{hangTimeout: 100s, restartInPlace: true}").unwrap());
+    job.begin().run_all().wait(20).forget().crash(WORKER, 1).wait(500).expect("Running attempt=1 restarts=1");
+    job.chats(WORKER, 1, 1).wait(130).expect("Running attempt=2 restarts=2");
+}
+
+#[test]
+fn a_hang_names_no_pod_while_an_agent_has_not_told_its_stacks() {
+    let mut job = pair("{pytorchReplicaSpecs: {Worker: {replicas: 3}}, runPolicy: {supervision: {hangTimeout: 100s}}}");
+    for (rank, container) in (0..).zip(job.cluster.containers.values_mut()) {
+        let function = if container.pod == MASTER { "broadcast" } else { "all_reduce" }.to_owned();
+        let frames = vec![Frame { function, file: "/app/data.py".to_owned(), line: 41 }];
+        container.stacks = vec![Stack { rank: Some(rank), frames, ..Stack::default() }];
+    }
+    job.freeze(WORKER, true).wait(130);
+    let hang = &job.common()["failures"][0];
+    assert!(hang["pod"].is_null() && text(&hang["message"]).contains("of the ranks that answered"), "{hang}");
 }
 
 #[test]

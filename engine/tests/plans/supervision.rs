@@ -163,6 +163,28 @@ fn the_default_time_out_spares_a_job_that_started_before_it_and_one_that_has_nev
 }
 
 #[test]
+fn the_default_time_out_spares_a_job_in_which_only_a_host_s_daemon_has_written() {
+    let mut job = Story::new(kubeflow("MPIJob", &["Launcher", "Worker"]));
+    job.cluster.settings.read_logs = true;
+    job.cluster.settings.default_supervision = Some(parse_supervision("hangTimeout: 100s").unwrap());
+    job.begin().run_all().forget().chats(WORKER, 1, 1).wait(500).expect("Running");
+    job.chats("j-launcher", 1, 1).wait(130).expect("Failed Hung");
+}
+
+#[test]
+fn an_exception_that_a_quiet_rank_caught_long_ago_does_not_take_the_blame() {
+    let traceback = |error: &str| format!("Traceback (most recent call last):\n  File \"t.py\", line 1, in f\n{error}");
+    for (first, second) in [(MASTER, WORKER), (WORKER, MASTER)] {
+        let mut job = pair("{}");
+        job.writes(WORKER, 1, 1, |_| traceback("ModuleNotFoundError: apex")).chats(MASTER, 9, 60);
+        job.writes(MASTER, 1, 1, |_| traceback("KeyError: 1"));
+        job.writes(WORKER, 1, 1, |_| traceback("RuntimeError: Connection closed by peer"));
+        job.while_away(|job| job.exit(first, 1).exit(second, 1));
+        assert_eq!(job.common()["failures"][0]["pod"], MASTER, "{}", job.text());
+    }
+}
+
+#[test]
 fn once_a_pattern_has_matched_only_a_changed_step_counts_until_the_total() {
     let mut stuck = pair(STEPS);
     stuck.chats(WORKER, 30, 10).writes(WORKER, 30, 10, |number| format!("step {}/900", number % 7)).expect("Running");
