@@ -34,7 +34,8 @@ fn a_failure_is_reported_to_all_and_the_next_attempt_runs_in_place() {
 fn a_process_in_its_own_session_and_one_that_is_no_child_are_gone_before_stopped() {
     let Some(container) = Container::start(OBEY) else { return };
     let mut operator = Client::attach(&container);
-    container.run("trap '' TERM; setsid sleep 600 & trap - TERM");
+    container.run("trap '' TERM; setsid sleep 600 & trap - TERM; echo armed");
+    container.wait_log("armed");
     eventually("the sleeper", || (container.sleepers() == 1).then_some(()));
     let mut stranger = container.exec_sleeper();
     operator.stop(1);

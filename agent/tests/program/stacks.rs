@@ -28,9 +28,9 @@ fn each_ranks_main_thread_is_read_and_no_launchers_or_helpers() {
         let stacks = client.stacks();
         println!("a survey took {:?}", start.elapsed());
         let waits = |stack: &Stack| stack.frames.first().is_some_and(|frame| frame.function.ends_with("wait"));
-        (stacks.iter().all(|stack| waits(stack) && stack.state == "sleeping")).then_some(stacks)
+        let has_every_rank = stacks.iter().map(|stack| stack.rank).eq((0..RANKS).map(Some));
+        (has_every_rank && stacks.iter().all(|stack| waits(stack) && stack.state == "sleeping")).then_some(stacks)
     });
-    assert!(stacks.iter().map(|stack| stack.rank).eq((0..RANKS).map(Some)), "{stacks:?}");
     for stack in &stacks {
         let own = stack.frames.iter().filter(|frame| frame.file == JOB);
         let own: Vec<_> = own.take(2).map(|frame| (frame.function.as_str(), frame.line)).collect();

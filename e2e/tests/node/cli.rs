@@ -85,6 +85,8 @@ fn logs_read_every_replica_and_container_and_follow_only_up_to_the_limit() {
     for pod in ["j-worker-0", "j-worker-1"] {
         ns.wait_log(pod, "before");
     }
+    // A kubelet serves a log before the pod's status says that its container has started.
+    ns.object("pytorchjob", "j").wait_contains("/status/message", "2/2 pods running");
     let all = ns.cli("logs j --all-containers", "").exits(0).out;
     for replica in ["worker-0", "worker-1"] {
         assert_eq!([lines_of(&format!("{replica}/fetch"), &all), lines_of(replica, &all)], [["fetched"], ["before"]]);

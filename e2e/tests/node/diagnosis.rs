@@ -68,7 +68,7 @@ fn a_failed_jobs_hung_survivor_is_stopped_and_every_log_stays() {
     let job = trial.apply(shell_job("echo waiting for peers; sleep infinity", &format!("echo started; {worker}")));
     trial.wait_log("j-master-0", "waiting for peers");
     trial.wait_log("j-worker-0", "started");
-    trial.exec("j-worker-0", "touch /tmp/fail");
+    trial.exec_to_end("j-worker-0", "touch /tmp/fail");
 
     let state = job.wait_condition("Failed");
     let message = state.condition("Failed").text("/message");

@@ -84,18 +84,22 @@ fn the_seconds_of_a_job_that_queued_ran_hung_and_restarted_add_up_and_every_quer
     let seconds = STATES.map(|state| ended.at("/status/training/seconds")[state].as_f64().unwrap());
     let age = time(&ended, "/status/completionTime").duration_since(time(&ended, "/metadata/creationTimestamp"));
     let stall = time(&ended, "/status/failures/0/time").duration_since(fell_asleep).as_secs_f64();
-    let by_the_second = counted_seconds(&fleet);
-    println!(
-        "{seconds:?} of {age:#}, stall {stall}, counted {by_the_first_operator:?} and {by_the_second:?}, outage {outage}"
-    );
+    println!("{seconds:?} of {age:#}, stall {stall}, outage {outage}");
     assert!((seconds.iter().sum::<f64>() - age.as_secs_f64()).abs() <= 2.0);
-    assert!(seconds[0] >= 6.0 && seconds[2] > 0.0 && seconds[4] >= 4.0 && (seconds[3] - stall).abs() <= 2.0);
-    for (state, seconds) in seconds.into_iter().enumerate() {
-        let missing = seconds - by_the_first_operator[state] - by_the_second[state];
-        // Nothing is counted while no operator runs, and a rank that ends before the others frees its GPUs early.
-        let allowed = if STATES[state] == "running" { 2.0 + outage + tail_of(&fleet) } else { 2.0 };
-        assert!((-2.0..=allowed).contains(&missing), "{missing} s of {} are missing", STATES[state]);
-    }
+    assert!(seconds[0] >= 6.0 && seconds[2] > 0.0 && seconds[4] >= 4.0);
+    // A stall begins at most one check before it was first seen, so reads that are late shorten it.
+    assert!((stall - 6.0..=stall + 2.0).contains(&seconds[3]));
+    let tail = tail_of(&fleet);
+    eventually("the operator to count the job's last seconds", || {
+        let by_the_second = counted_seconds(&fleet);
+        for (state, seconds) in seconds.into_iter().enumerate() {
+            let missing = seconds - by_the_first_operator[state] - by_the_second[state];
+            // Nothing is counted while no operator runs, and a rank that ends before the others frees its GPUs early.
+            let allowed = if STATES[state] == "running" { 2.0 + outage + tail } else { 2.0 };
+            ensure!((-2.0..=allowed).contains(&missing), "{missing} s of {} are missing", STATES[state]);
+        }
+        Ok(())
+    });
     assert!(fleet.cli("status checkpoint", "").exits(0).out.contains("% goodput: "));
 
     // Some queries are about bad nodes, and some about the jobs that run now.

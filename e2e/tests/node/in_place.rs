@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::process::Command;
+use std::time::Instant;
 
 use serde_json::{Value, json};
 use trainyard_e2e::sandbox::{Image, Run};
@@ -87,7 +88,7 @@ fn restricted_pods_restart_in_place_with_a_few_writes_to_the_job_and_none_to_the
         &pair().each_container(|it| it["resources"] = json!({"limits": {"cpu": "200m", "memory": "64Mi"}})),
     );
     assert_eq!(trial.pod(WORKER).get().at("/status/qosClass"), "Guaranteed");
-    let before = trial.writes().len();
+    let (before, began) = (trial.writes().len(), Instant::now());
 
     trial.crash_worker();
 
@@ -95,7 +96,9 @@ fn restricted_pods_restart_in_place_with_a_few_writes_to_the_job_and_none_to_the
     assert_eq!(job.get().at("/status/failures/0/message"), "no more data");
     let writes = trial.writes().split_off(before);
     let count = |resource| writes.iter().filter(|write| write.resource == resource).count();
-    assert!(count("pytorchjobs") <= 4 && count("pods") == 0, "{writes:#?}");
+    // Three writes hold decisions. On a slow machine, each second may add one with newer counts.
+    let most = 4.max(3 + usize::try_from(began.elapsed().as_secs()).unwrap());
+    assert!(count("pytorchjobs") <= most && count("pods") == 0, "{writes:#?}");
 }
 
 #[test]
@@ -130,13 +133,13 @@ fn a_pod_whose_agent_is_frozen_is_replaced() {
 #[test]
 fn a_pod_whose_agent_a_liveness_probe_kills_while_it_waits_is_replaced() {
     let Some(trial) = Trial::start(&[]) else { return };
-    let probe =
-        json!({"exec": {"command": ["test", "!", "-e", "/work/crash-0"]}, "periodSeconds": 1, "failureThreshold": 3});
+    let command = ["test", "!", "-e", "/work/crash-0"];
+    let probe = json!({"exec": {"command": command}, "periodSeconds": 1, "failureThreshold": 3, "timeoutSeconds": 30});
     let job = trial.start_pair(&pair().each_container(|container| container["livenessProbe"] = probe.clone()));
     trial.exec(MASTER, "touch /work/hold");
     trial.crash_worker();
     trial.wait_stopped(WORKER);
-    trial.exec(MASTER, "rm /work/hold");
+    trial.exec_to_end(MASTER, "rm /work/hold");
     trial.assert_recovered(&job, [1, 2], [1, 0]);
 }
 

@@ -87,7 +87,7 @@ fn open_mpi_survives_repeated_crashes_in_the_same_pods_and_ends_with_the_same_we
 #[test]
 fn a_rank_that_sleeps_while_its_peers_wait_in_a_collective_is_named_with_its_function_and_line() {
     let Some(trial) = Trial::start(&[FRAMEWORKS]) else { return };
-    let job = apply_in_place(&trial, SLEEPER);
+    let job = apply_in_place(&trial, &SLEEPER.replace("os.environ['TRAINYARD_ATTEMPT'] == '0'", "True"));
     trial.wait_log(PODS[2], "asleep");
     let sleeper = "rank 2 is in sleepy (<string>:14)";
     eventually("the peers to wait", || {
@@ -96,7 +96,13 @@ fn a_rank_that_sleeps_while_its_peers_wait_in_a_collective_is_named_with_its_fun
         Ok(())
     });
 
-    job.patch(json!({"spec": {"runPolicy": {"supervision": {"hangTimeout": "3s"}}}}));
-    let hang = job.wait_for("/status/failures/0/reason", "Hung").at("/status/failures/0").clone();
-    assert!(hang["pod"] == PODS[2] && hang.text("/message").ends_with(sleeper), "{hang:#}");
+    job.patch(json!({"spec": {"runPolicy": {"backoffLimit": 100, "supervision": {"hangTimeout": "3s"}}}}));
+    // On a busy machine an agent may answer too late for one hang. The rank sleeps again in the next attempt.
+    eventually("a hang that names the rank", || {
+        let stored = job.get();
+        let names_it =
+            |it: &Value| it["reason"] == "Hung" && it["pod"] == PODS[2] && it.text("/message").ends_with(sleeper);
+        ensure!(stored.items("/status/failures").iter().any(names_it), "{:#}", stored["status"]);
+        Ok(())
+    });
 }

@@ -138,6 +138,12 @@ impl Trial {
         self.kubectl(&["exec", pod, "--", "sh", "-ec", command]);
     }
 
+    /// Runs a shell command that makes a pod's own command end. The shell may be ended along with that, so its exit
+    /// code says nothing.
+    pub fn exec_to_end(&self, pod: &str, command: &str) {
+        let _ = self.try_kubectl(&["exec", pod, "--", "sh", "-ec", command]);
+    }
+
     /// Sends SIGKILL to the command of a pod that was made [`killable`].
     pub fn kill(&self, pod: &str) {
         // The container ends with its command, and may take the shell that killed it along.

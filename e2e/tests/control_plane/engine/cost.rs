@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fs;
+use std::time::Instant;
 
 use trainyard_e2e::{Cluster, Json, Namespace, Operator};
 
@@ -21,8 +22,9 @@ fn a_job_s_life_costs_few_writes_and_a_restart_at_rest_costs_none() {
     let cluster = Cluster::start();
     let mut operator = cluster.operator(&[]);
     let ns = cluster.namespace();
-    let job = Job::trio().create(&ns);
+    let (began, job) = (Instant::now(), Job::trio().create(&ns));
     job.wait_for("/status/replicaStatuses/Worker/pending", 2);
+    let seconds_to_create = usize::try_from(began.elapsed().as_secs()).unwrap();
     // Each change is waited for, so that none is coalesced with another and the count is the worst case.
     let pods = trio_pods(&ns);
     for (pod, message) in pods.iter().zip(["1/3 pods running", "2/3 pods running", "3/3 pods running"]) {
@@ -38,8 +40,8 @@ fn a_job_s_life_costs_few_writes_and_a_restart_at_rest_costs_none() {
     job.wait_event("PyTorchJobSucceeded");
     ns.settle();
     let mut writes = writes_by_kind(&ns);
-    // Created, the pending count (twice if making the pods takes over a second), three starts and three ends.
-    assert!(matches!(writes.remove("patch pytorchjobs"), Some(8..=9)), "{:#?}", ns.writes());
+    // Created, the pending count (at most once a second), three starts and three ends.
+    assert!((8..=8 + seconds_to_create).contains(&writes.remove("patch pytorchjobs").unwrap()), "{:#?}", ns.writes());
     assert_eq!(format!("{writes:?}"), r#"{"create events": 7, "create pods": 3, "create services": 3}"#);
 
     let running = Job::new("MPIJob", &[("Launcher", 1), ("Worker", 1)]).named("mpi").create(&ns);
