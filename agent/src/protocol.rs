@@ -14,6 +14,8 @@ pub const LONGEST_LINE: usize = 64 << 10;
 /// The exit code of an agent that ends after a stop. It is never 0, which would be taken for the job's success.
 pub const STOPPED_CODE: i32 = 143;
 
+/// How each line begins that an agent itself writes to its container's log.
+pub const LOG_PREFIX: &str = "trainyard: ";
 const MARK_START: &str = "trainyard: attempt ";
 const MARK_END: &str = " begins in place";
 

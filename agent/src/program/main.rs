@@ -20,6 +20,8 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::{env, process};
 
+use trainyard_agent::protocol::LOG_PREFIX;
+
 use crate::agent::Agent;
 use crate::namespace::Namespace;
 use crate::options::{Invocation, Options, USAGE};
@@ -72,5 +74,5 @@ fn step_aside(options: &Options, why: impl Display) -> i32 {
 
 /// Writes one line to the container's log. Unlike `eprintln!`, it does not panic when that is closed.
 fn say(what: impl Display) {
-    let _ = io::stderr().write_all(format!("trainyard: {what}\n").as_bytes());
+    let _ = io::stderr().write_all(format!("{LOG_PREFIX}{what}\n").as_bytes());
 }

@@ -114,12 +114,19 @@ impl<'a> Inquiry<'a, '_> {
         failure::is_of_a_process(self.root) && failure::order(self.root).1 == Precedence::Other
     }
 
-    fn root_is_a_victim(&self) -> bool {
-        self.tail(&self.root.pod).and_then(error_in).is_some_and(|error| error.is_consequence)
+    /// A pod may have logged an exception long ago, survived it, and written nothing since.
+    fn is_recent(&self, error: &Error) -> bool {
+        between(error.time, self.root.time.0) <= AFTERMATH
+    }
+
+    fn root_may_be_a_victim(&self) -> bool {
+        let error = self.tail(&self.root.pod).and_then(error_in);
+        error.is_some_and(|error| error.is_consequence || !self.is_recent(error))
     }
 
     fn is_unsolved(&self) -> bool {
-        self.may_move_the_blame() && self.root_is_a_victim() && self.culprit().is_none()
+        let is_certain = |(_, tail)| error_in(tail).is_none_or(|error| self.is_recent(error));
+        self.may_move_the_blame() && self.root_may_be_a_victim() && !self.culprit().is_some_and(is_certain)
     }
 
     /// The pod with the earliest error of its own.
@@ -131,22 +138,16 @@ impl<'a> Inquiry<'a, '_> {
             eligible.min_by_key(|(pod, _, error)| (error.time, *pod != self.root.pod)).map(|(pod, tail, _)| (pod, tail))
         };
         let has_failed = |pod: &str, tail: &Tail| pod == self.root.pod || tail.witness.exit.is_some();
-        // A pod may have logged an exception long ago, survived it, and written nothing since.
-        let is_recent = |error: &Error| between(error.time, self.root.time.0) <= AFTERMATH;
-        let recent_of_failed = || earliest(&|pod, tail, error| has_failed(pod, tail) && is_recent(error));
-        let any_of_failed = || earliest(&|pod, tail, _| has_failed(pod, tail));
-        if !self.root_is_a_victim() {
-            return self
-                .tail(&self.root.pod)
-                .and_then(own_error)
-                .and_then(|_| recent_of_failed().or_else(any_of_failed));
+        let recent_of_failed = || earliest(&|pod, tail, error| has_failed(pod, tail) && self.is_recent(error));
+        if !self.root_may_be_a_victim() {
+            return self.tail(&self.root.pod).and_then(own_error).and_then(|_| recent_of_failed());
         }
         // A crash in native code, or a script's own `exit`, leaves no error in the log.
         let is_wordless = |tail: &Tail| tail.ending.as_ref().is_some_and(|it| it.error.is_none() && !it.is_cut);
         let wordless = self.tails().filter(|(_, tail)| tail.witness.exit.is_some() && is_wordless(tail));
         recent_of_failed()
-            .or_else(|| earliest(&|_, _, error| is_recent(error)))
-            .or_else(any_of_failed)
+            .or_else(|| earliest(&|_, _, error| self.is_recent(error)))
+            .or_else(|| earliest(&|pod, tail, _| has_failed(pod, tail)))
             .or_else(|| wordless.min_by_key(|(_, it)| it.witness.exit.as_ref().map(|it| it.at)))
     }
 

@@ -54,7 +54,7 @@ pub fn hung_since<'a>(inputs: &'a Inputs<'a>, state: &JobState, rule: &Rule) -> 
     // What an agent or a host's daemon writes as it starts does not show that the job reports its progress.
     let has_written = |container: &Container<'_>| {
         let last_line = output(inputs, *container).and_then(|output| output.last_line);
-        container.role.purpose != Purpose::Host && last_line.is_some_and(|line| !line.is_mark)
+        container.role.purpose != Purpose::Host && last_line.is_some_and(|line| !line.is_from_an_agent)
     };
     let must_have_written = rule.trigger == Trigger::Silent { once_it_has_written: true };
     if must_have_written && !containers.iter().any(has_written) && steps::counted_track(inputs, state).is_none() {

@@ -3,14 +3,14 @@
 use std::time::Duration;
 
 use k8s_openapi::jiff::Timestamp;
-use trainyard_agent::protocol::marked_attempt;
+use trainyard_agent::protocol::{LOG_PREFIX, marked_attempt};
 
 use super::error::{self, Error};
 use super::lines::{self, Line};
 use super::pattern::{Match, Pattern};
 
-/// Enough for a timestamp and an agent's mark, which is all that is wanted of some replies.
-const FIRST_BYTES: usize = 128;
+/// Enough for a timestamp and an agent's prefix, which is all that is wanted of some replies.
+const FIRST_BYTES: usize = 64;
 const STEPS_BYTES: usize = 128 << 10;
 const STEPS_LINES: usize = 1000;
 /// A container runtime splits lines at 16 KiB, so this many always fit in [`STEPS_BYTES`].
@@ -114,8 +114,8 @@ pub(super) enum Content {
 pub struct LineSeen {
     /// When it was written, by its node's clock.
     pub time: Timestamp,
-    /// Whether it is an agent's mark, and so not the program's own output.
-    pub is_mark: bool,
+    /// Whether an agent wrote it, and not the program.
+    pub is_from_an_agent: bool,
 }
 
 #[derive(Debug)]
@@ -195,8 +195,10 @@ impl LogRead {
         let Some(lines) = lines::stamped(&log) else { return Answer::UNREADABLE };
         Answer(match &self.question {
             Question::LastLine | Question::Recent(_) => {
-                let seen =
-                    |&(time, line): &(Timestamp, &str)| LineSeen { time, is_mark: marked_attempt(line).is_some() };
+                let seen = |&(time, line): &(Timestamp, &str)| LineSeen {
+                    time,
+                    is_from_an_agent: line.starts_with(LOG_PREFIX),
+                };
                 Content::Line(lines.first().map(seen))
             }
             Question::Steps { part: Part::Since(None), .. } if is_cut && self.may_end_before_its_mark(&lines) => {

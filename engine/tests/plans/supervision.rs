@@ -174,12 +174,12 @@ fn the_default_time_out_spares_a_job_in_which_only_a_host_s_daemon_has_written()
 #[test]
 fn an_exception_that_a_quiet_rank_caught_long_ago_does_not_take_the_blame() {
     let traceback = |error: &str| format!("Traceback (most recent call last):\n  File \"t.py\", line 1, in f\n{error}");
-    for (first, second) in [(MASTER, WORKER), (WORKER, MASTER)] {
+    for exits in [&[MASTER, WORKER][..], &[WORKER, MASTER], &[WORKER]] {
         let mut job = pair("{}");
         job.writes(WORKER, 1, 1, |_| traceback("ModuleNotFoundError: apex")).chats(MASTER, 9, 60);
         job.writes(MASTER, 1, 1, |_| traceback("KeyError: 1"));
         job.writes(WORKER, 1, 1, |_| traceback("RuntimeError: Connection closed by peer"));
-        job.while_away(|job| job.exit(first, 1).exit(second, 1));
+        job.while_away(|job| exits.iter().fold(job, |job, pod| job.exit(pod, 1)));
         assert_eq!(job.common()["failures"][0]["pod"], MASTER, "{}", job.text());
     }
 }
