@@ -51,7 +51,9 @@ impl Watches {
         let (mut cache, options) = (self.shared.cache.lock(), &self.shared.options);
         while let Ok((watch_spec, status)) = self.reports.try_recv() {
             self.coverage.set_status(watch_spec, status);
-            cache.note_denied(watch_spec, matches!(status, Status::Failing { denied: true, .. }));
+            if matches!(status, Status::Failing { denied: true, .. }) {
+                cache.note_denied(watch_spec);
+            }
         }
         if crds_changed {
             self.coverage.note_revisions(&options.kinds, |name| cache.crd_is_outdated(name));

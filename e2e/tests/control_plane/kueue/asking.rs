@@ -69,7 +69,8 @@ fn more_pods_larger_requests_other_nodes_or_another_queue_mean_queueing_again_an
         job.patch(edit);
         workload.wait_replaced(&uid);
         let waiting = job.wait_contains("/status/message", "waiting in Kueue's queue");
-        assert!(ns.list("pods").is_empty() && waiting.at("/status/disruptions").is_null());
+        assert!(waiting.at("/status/disruptions").is_null());
+        ns.wait_count("pods", 0);
         assert_eq!(ns.pods_made().into_values().sum::<usize>(), 3);
     }
 }

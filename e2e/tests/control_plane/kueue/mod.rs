@@ -34,9 +34,10 @@ fn install_kueue(cluster: &Cluster) {
     cluster.kubectl().args(["wait", "--for=condition=Established", "crds", "--all"]).run().or_fail();
     for pool in ["spot", "reserved"] {
         let spec = json!({"nodeLabels": {"pool": pool}, "tolerations": [{"key": pool, "operator": "Exists"}]});
-        ns.create(
-            &json!({"apiVersion": API_VERSION, "kind": "ResourceFlavor", "metadata": {"name": pool}, "spec": spec}),
-        );
+        let flavor =
+            json!({"apiVersion": API_VERSION, "kind": "ResourceFlavor", "metadata": {"name": pool}, "spec": spec});
+        // Discovery lists a kind a moment after its CRD is established.
+        eventually("the API server to take a flavor", || ns.try_create(&flavor));
     }
 }
 

@@ -16,8 +16,11 @@ fn readiness_is_reported_at_the_start_and_around_each_restart() {
     ns.run_pods(3);
     wait_state(&workload, "PodsReady", "True Started");
 
-    let master = ns.kubelet("j-master-0");
-    master.exit(1).replacement();
+    let pods = ["j-master-0", "j-worker-0", "j-worker-1"].map(|pod| ns.kubelet(pod));
+    pods[0].exit(1);
+    for pod in &pods {
+        pod.replacement();
+    }
     wait_state(&workload, "PodsReady", "False WaitForRecovery");
     ns.run_pods(3);
     assert_eq!(state(&wait_state(&workload, "PodsReady", "True Recovered"), "Admitted"), "True Admitted");

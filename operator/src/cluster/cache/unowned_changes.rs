@@ -121,10 +121,10 @@ impl Cache {
         }
     }
 
-    /// Notes whether a watch's objects are forbidden or not served. Any other failure to list them may pass.
-    pub(in crate::cluster) fn note_denied(&mut self, watch_spec: WatchSpec, is_denied: bool) {
+    /// Notes that a watch's objects are forbidden or not served. A later failure of another sort does not undo that.
+    pub(in crate::cluster) fn note_denied(&mut self, watch_spec: WatchSpec) {
         if watch_spec.resource == WORKLOAD {
-            self.unowned.workloads_are_denied = is_denied;
+            self.unowned.workloads_are_denied = true;
             self.refresh_cluster_info();
         }
     }
