@@ -48,6 +48,25 @@ fn outside_a_repository_only_the_folder_s_own_ignore_files_count() {
 }
 
 #[test]
+fn a_line_that_is_no_pattern_is_passed_over_in_an_ignore_file_here_or_above() {
+    let odd = "build\\\n[z-a]\n*.{pt\n";
+    let root = folder(&[(".git/HEAD", ""), (".gitignore", odd), ("code/.gitignore", odd), ("code/a", "")]);
+    assert_eq!(files_of(&root.path().join("code")), [".gitignore", "a"].map(PathBuf::from));
+}
+
+#[test]
+fn ignoring_everything_or_a_link_s_target_brings_a_warning() {
+    let warnings = |folder: &Path| Snapshot::take(folder).unwrap().warnings.concat();
+    let home = folder(&[(".git/HEAD", ""), (".gitignore", "*"), ("code/train.py", "")]);
+    assert!(warnings(&home.path().join("code")).contains("is ignored, so the job gets no file"));
+    assert_eq!(warnings(folder(&[]).path()), "");
+
+    let project = folder(&[(".gitignore", "data"), ("data/c.yaml", "")]);
+    symlink("data/c.yaml", project.path().join("c.yaml")).unwrap();
+    assert_eq!(warnings(project.path()), "c.yaml links to data/c.yaml, which is not sent");
+}
+
+#[test]
 fn tar_gives_back_modes_links_and_any_name() {
     let long = format!("{}/{}", "é".repeat(120), "..x".repeat(80));
     let names = ["-rf", "a b\n$(c)'\\", "学習.py", &long, "run.sh"];

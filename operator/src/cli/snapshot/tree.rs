@@ -1,7 +1,7 @@
 //! Which files of a folder go into a snapshot. No file's content is read here.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::fs::Metadata;
 use std::path::{Component, Path, PathBuf};
 
@@ -40,9 +40,14 @@ pub fn read(folder: &Path) -> Result<Tree> {
     walk.add_custom_ignore_filename(IGNORE_FILE).current_dir(&root).sort_by_file_name(Ord::cmp).filter_entry(is_code);
 
     let mut tree = Tree { root, entries: Vec::new(), warnings: Vec::new() };
-    for entry in walk.build().skip(1) {
+    for entry in walk.build() {
         let unreadable = || format!("cannot read all of the code (list what is not needed in {IGNORE_FILE})");
-        let entry = entry.with_context(unreadable)?;
+        let entry = match entry {
+            Ok(entry) if entry.depth() == 0 => continue,
+            // Like git, the walk goes on without a line of an ignore file that is no pattern.
+            Err(error) if error.io_error().is_none() => continue,
+            entry => entry.with_context(unreadable)?,
+        };
         let (path, metadata) = (entry.path().strip_prefix(&tree.root)?, entry.metadata().with_context(unreadable)?);
         if metadata.is_symlink() && leads_out(path, &entry.path().read_link().with_context(unreadable)?) {
             tree.warnings.push(format!("{} links to a place outside the code, which is not sent", path.display()));
@@ -54,6 +59,7 @@ pub fn read(folder: &Path) -> Result<Tree> {
         }
         ensure!(tree.entries.len() <= MOST_ENTRIES, tree.too_large(&counted(MOST_ENTRIES, "file")));
     }
+    tree.warn_of_what_is_left_out();
     let size = tree.entries.iter().map(Entry::size).fold(0, u64::saturating_add);
     ensure!(size <= MOST_BYTES, tree.too_large(&format!("{} before compression", bytes(MOST_BYTES))));
     Ok(tree)
@@ -85,6 +91,25 @@ impl Entry {
 impl Tree {
     pub fn files(&self) -> usize {
         self.entries.iter().filter(|entry| !entry.metadata.is_dir()).count()
+    }
+
+    /// An ignore rule further up can take far more than its author had in mind.
+    fn warn_of_what_is_left_out(&mut self) {
+        let has_code = self.root.read_dir().is_ok_and(|all| all.flatten().any(|entry| entry.file_name() != ".git"));
+        if self.entries.is_empty() && has_code {
+            let (root, fix) =
+                (self.root.display(), "look at .gitignore here and above, or use --code DIR or --no-code");
+            self.warnings.push(format!("everything in {root} is ignored, so the job gets no file: {fix}"));
+        }
+        let sent: HashSet<_> = self.entries.iter().map(|entry| entry.path.as_path()).chain([Path::new("")]).collect();
+        for link in self.entries.iter().filter(|entry| entry.metadata.is_symlink()) {
+            let Ok(target) = self.root.join(&link.path).canonicalize() else { continue };
+            if let Ok(target) = target.strip_prefix(&self.root)
+                && !sent.contains(target)
+            {
+                self.warnings.push(format!("{} links to {}, which is not sent", link.path.display(), target.display()));
+            }
+        }
     }
 
     /// The refusal of a tree that is over a limit. A dataset may be many small files, so folders are named too.
