@@ -26,7 +26,7 @@ const SILENCE: Duration = Duration::from_secs(20);
 
 /// What is shown besides the logs.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Progress {
+pub enum Detail {
     Incidents,
     /// One line for each job, so that many fit.
     Brief,
@@ -38,7 +38,7 @@ pub enum Progress {
 pub async fn until_all_end(
     session: &Session<'_>,
     jobs: Vec<(Job, Option<Follower<'_>>)>,
-    progress: Progress,
+    detail: Detail,
     on_end: impl Fn(&Job, Exit),
 ) -> Vec<Job> {
     // The jobs share their watches, since a sweep would otherwise take a connection for each.
@@ -49,7 +49,7 @@ pub async fn until_all_end(
         senders.insert(job.meta.uid.clone(), sender);
         followings.push(async move {
             let on_outcome = |job: &Job| on_end(job, Exit::of(job));
-            if let Err(error) = until_the_end(session, &mut job, changes, logs, progress, on_outcome).await {
+            if let Err(error) = until_the_end(session, &mut job, changes, logs, detail, on_outcome).await {
                 on_end(&job, session.screen.fail(&error));
             }
             session.screen.show(&part(&job), Vec::new());
@@ -80,11 +80,11 @@ async fn until_the_end(
     job: &mut Job,
     mut changes: UnboundedReceiver<Result<Change>>,
     mut logs: Option<Follower<'_>>,
-    progress: Progress,
+    detail: Detail,
     on_end: impl Fn(&Job),
 ) -> Result<()> {
     let mut printer =
-        ProgressPrinter { session, progress, said: String::new(), told: job.root_cause().cloned(), has_warned: false };
+        ProgressPrinter { session, detail, said: String::new(), told: job.root_cause().cloned(), has_warned: false };
     let mut frames = tokio::time::interval(FRAME);
     frames.set_missed_tick_behavior(MissedTickBehavior::Skip);
     let (mut ended, mut heard) = (None, Instant::now());
@@ -127,7 +127,7 @@ async fn until_the_end(
 
 struct ProgressPrinter<'a> {
     session: &'a Session<'a>,
-    progress: Progress,
+    detail: Detail,
     said: String,
     told: Option<Failure>,
     has_warned: bool,
@@ -151,11 +151,11 @@ impl ProgressPrinter<'_> {
             }
             self.told = job.root_cause().cloned();
         }
-        match self.progress {
-            Progress::Incidents => {}
-            Progress::Brief if screen.is_live() => screen.show(&part(job), vec![progress::brief(job, now)]),
-            Progress::Full if screen.is_live() => screen.show(&part(job), progress::panel(job, now, screen.width())),
-            Progress::Brief | Progress::Full => {
+        match self.detail {
+            Detail::Incidents => {}
+            Detail::Brief if screen.is_live() => screen.show(&part(job), vec![progress::brief(job, now)]),
+            Detail::Full if screen.is_live() => screen.show(&part(job), progress::panel(job, now, screen.width())),
+            Detail::Brief | Detail::Full => {
                 // Counted from the time of the step, the remaining time stays the same until the next one.
                 let read_at = job.training.progress.as_ref().and_then(|progress| progress.update_time.as_ref());
                 let step = training::describe(job, read_at.map_or(now, |time| time.0));

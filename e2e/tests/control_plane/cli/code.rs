@@ -1,10 +1,12 @@
 //! The snapshot of code that goes with a job. Unpacking it needs real pods, so that is tested on the node tier.
 
 use std::fs;
+use std::time::Duration;
 
+use anyhow::ensure;
 use serde_json::{Value, json};
 use tempfile::TempDir;
-use trainyard_e2e::{Ban, Json, Namespace, Trainyard, namespace};
+use trainyard_e2e::{Ban, Json, Namespace, Trainyard, Webhook, eventually, namespace};
 
 use super::{assert_has, examples, job};
 
@@ -57,6 +59,31 @@ fn a_run_that_cannot_store_all_its_code_leaves_nothing() {
     for kind in ["pytorchjobs", "pods", "secrets"] {
         ns.wait_count(kind, 0);
     }
+}
+
+#[test]
+fn ctrl_c_while_a_job_is_being_created_leaves_no_job_without_its_code() {
+    let (ns, folder) = (namespace(), project(""));
+    let webhook = Webhook::install(&ns, &["pytorchjobs"]);
+    webhook.delay(Duration::from_secs(2));
+    let run = run_in(&ns, &folder, "-d --name s --sweep A=1,2,3 --image i -- x");
+    eventually("three dry runs and the first create", || {
+        ensure!(webhook.calls() > 3);
+        Ok(())
+    });
+    assert_has(&run.interrupt().err, &["pytorchjob/s-0 deleted again"]);
+    ns.wait_count("pytorchjobs", 0);
+}
+
+#[test]
+fn a_job_that_waits_keeps_its_code_if_its_new_code_cannot_be_stored() {
+    let (ns, arguments) = (namespace(), "-d --name j --image i -- x");
+    run_in(&ns, &project("a"), arguments).exits(0);
+    let before = ns.object("pytorchjob", "j").get();
+    ns.kubectl(&["create", "quota", "two", "--hard=secrets=2"]);
+    ns.object("resourcequota", "two").wait_for("/status/used/secrets", "1");
+    run_in(&ns, &large_project(), arguments).refuses("exceeded quota");
+    assert_eq!(ns.object("pytorchjob", "j").get()["spec"], before["spec"]);
 }
 
 #[test]

@@ -66,6 +66,19 @@ fn a_sweep_that_is_left_says_once_how_to_find_it_and_is_replaced_as_a_whole() {
 }
 
 #[test]
+fn a_sweep_leaves_an_unrelated_job_of_one_of_its_names_alone() {
+    let ns = namespace();
+    ns.cli("run -d --no-code --name s-1 --image i -- x", "").exits(0);
+    let before = ns.object("pytorchjob", "s-1").get();
+    for flags in ["-d", "-d --replace"] {
+        let sweep = format!("run {flags} --no-code --name s --sweep A=1,2 --image i -- y");
+        ns.cli(&sweep, "").refuses("pytorchjob/s-1 exists and is not part of this sweep");
+    }
+    let after = ns.wait_count("pytorchjobs", 1).remove(0);
+    assert_eq!((after.uid(), &after["spec"]), (before.uid(), &before["spec"]));
+}
+
+#[test]
 fn a_watch_of_some_states_shows_a_job_arrive_and_leave() {
     let ns = namespace();
     let watch = ns.cli("list --watch --state running", "");

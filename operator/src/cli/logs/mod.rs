@@ -21,7 +21,7 @@ use trainyard_engine::observed::PodSet;
 use self::source::{ContainerChoice, Source};
 use super::Exit;
 use super::api::Filter;
-use super::attach::{self, Progress};
+use super::attach::{self, Detail};
 use super::job::{Job, Replica};
 use super::select::{self, JobName};
 use super::session::Session;
@@ -148,7 +148,7 @@ async fn follow(session: &Session<'_>, jobs: Vec<(Job, Option<Follower<'_>>)>) -
             exit.set(own);
         }
     };
-    attach::until_all_end(session, jobs, Progress::Incidents, on_end).await;
+    attach::until_all_end(session, jobs, Detail::Incidents, on_end).await;
     exit.get()
 }
 

@@ -12,7 +12,7 @@ use trainyard_engine::kinds::starter::{Lead, Processes, Starter};
 use trainyard_engine::logs::Pattern;
 
 use super::flags::{JobFlags, Volume};
-use super::pod_specs::{literal, variable};
+use super::variables::{literal, variable};
 
 const SHARED_MEMORY: &str = "/dev/shm";
 /// It leaves room in a pod's name for a random end, a sweep's number, a role and an index.

@@ -7,6 +7,7 @@ mod sweep;
 #[cfg(test)]
 mod tests;
 mod unpack;
+mod variables;
 
 use std::path::{Path, PathBuf};
 
@@ -70,9 +71,12 @@ impl Request {
             // The last job of a sweep has the longest name, and the others differ from it only in their values.
             let (kind, job) = manifests.jobs().last().context("there is no job")?;
             let blueprint = files::check(kind, job, "default", None).map_err(Invalid)?.blueprint;
-            for (flag, name) in variables {
-                let fix = format!("every {} sets this variable itself: use another name", kind.resource.kind);
-                ensure!(!pod_specs::is_overridden(&blueprint, name), "{flag} {name}: {fix}");
+            let fix = format!("every {} sets this variable itself: use another name", kind.resource.kind);
+            for Variable { name, .. } in &self.job.env {
+                ensure!(!variables::is_overridden(&blueprint, name), "--env {name}: {fix}");
+            }
+            for name in self.sweep.variables() {
+                ensure!(!variables::is_set_again(&blueprint, name), "--sweep {name}: {fix}");
             }
         }
         Ok(manifests)

@@ -1,9 +1,6 @@
 //! Editing the pod specs in a job of any kind.
 
-use serde_json::{Map, Value, json};
-use trainyard_api::common::{JobStatus, Training};
-use trainyard_engine::blueprint::Blueprint;
-use trainyard_engine::render;
+use serde_json::{Map, Value};
 
 pub type Fields = Map<String, Value>;
 
@@ -36,23 +33,4 @@ pub fn put(fields: &mut Fields, list: &str, item: Value) {
 /// Sets a label or an annotation of a job whose metadata has been checked.
 pub fn mark(job: &mut Value, map: &str, key: &str, value: &str) {
     job["metadata"][map][key] = value.into();
-}
-
-pub fn variable(name: &str, value: &str) -> Value {
-    json!({ "name": name, "value": literal(value) })
-}
-
-/// Escapes text for a container's command or variable, in which Kubernetes expands `$(NAME)` and turns `$$` into `$`.
-pub fn literal(text: &str) -> String {
-    if text.contains("$(") || text.contains("$$") { text.replace('$', "$$") } else { text.to_owned() }
-}
-
-/// Whether the operator gives a variable of a template another value.
-pub fn is_overridden(blueprint: &Blueprint, name: &str) -> bool {
-    let first_pod = |role| render::pod(blueprint, &JobStatus::default(), &Training::default(), role, 0);
-    (0..blueprint.roles.len()).filter_map(first_pod).any(|pod| {
-        let variables = pod["spec"]["containers"][0]["env"].as_array().into_iter().flatten();
-        let mut values = variables.filter(|variable| variable["name"] == name);
-        values.next().is_some_and(|first| values.any(|later| later != first))
-    })
 }

@@ -4,7 +4,8 @@ use anyhow::{Context, Result, ensure};
 use trainyard_engine::blueprint::JobMeta;
 
 use super::flags;
-use super::pod_specs::{self, mark, put, variable};
+use super::pod_specs::{self, mark, put};
+use super::variables::variable;
 use crate::cli::files::{self, Document, Invalid};
 
 /// The label that a sweep's jobs share. Its value is the sweep's name.

@@ -91,6 +91,7 @@ fn a_mistake_is_refused_with_its_flag_and_the_fix() {
         ("--sweep A=1,", "a value is empty"),
         ("--sweep A=1 --env A=2", "--sweep A: this variable is given twice"),
         ("--sweep WORLD_SIZE=2,4", "--sweep WORLD_SIZE: every PyTorchJob sets this variable itself"),
+        ("--sweep WORLD_SIZE=4,1", "--sweep WORLD_SIZE: every PyTorchJob sets this variable itself"),
         ("--env A", "put = between"),
         ("--memory 16", "with its unit"),
         ("--memory 16GB", "with its unit"),

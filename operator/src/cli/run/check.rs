@@ -37,6 +37,19 @@ pub async fn jobs<'a>(
     Ok(launches)
 }
 
+/// Refuses a sweep one of whose numbered names belongs to an unrelated job. Its user never typed that name.
+pub fn names_are_the_sweep_s(launches: &[CheckedJob<'_>]) -> Result<()> {
+    for CheckedJob { document, earlier, .. } in launches {
+        let sweep = document.object["metadata"]["labels"][SWEEP_LABEL].as_str();
+        if let Some(job) = earlier
+            && job.meta.labels.get(SWEEP_LABEL).map(String::as_str) != sweep
+        {
+            bail!("{} exists and is not part of this sweep: delete it, or give the sweep another name", job.handle());
+        }
+    }
+    Ok(())
+}
+
 /// The jobs that have a sweep's label and are no longer part of it. Left alone, they would count among its results.
 pub async fn rest_of_earlier_sweep(
     session: &Session<'_>,

@@ -2,8 +2,10 @@
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
+use tokio::sync::Mutex;
 use trainyard_engine::resource::SECRET;
 
 use super::check::{self, CheckedJob};
@@ -18,6 +20,8 @@ use crate::cli::text::{DIM, styled};
 use crate::cli::{delete, view};
 
 const CANNOT_STORE: &str = "cannot store the code in a Secret";
+/// How long an interrupted launch waits for the answer to a request that may create a job.
+const LAST_ANSWER_WAIT: Duration = Duration::from_secs(10);
 
 pub struct Submitter<'a> {
     pub session: &'a Session<'a>,
@@ -27,6 +31,8 @@ pub struct Submitter<'a> {
     grace_seconds: Option<u32>,
     /// The jobs that a launch has created, until it is complete.
     provisional: RefCell<Vec<Job>>,
+    /// Held from the request that stores a job until that job is on record.
+    storing: Mutex<()>,
 }
 
 pub struct Started {
@@ -43,6 +49,7 @@ impl<'a> Submitter<'a> {
             is_sweep: args.request.is_sweep(),
             grace_seconds: args.grace_period,
             provisional: RefCell::default(),
+            storing: Mutex::default(),
         }
     }
 
@@ -56,6 +63,7 @@ impl<'a> Submitter<'a> {
         let mut launches = check::jobs(session, &manifests, self.replace).await?;
         // Some jobs of a sweep may be run again from their manifests, and that is no reason to touch the others.
         let mut replaced = if self.is_sweep {
+            check::names_are_the_sweep_s(&launches)?;
             check::rest_of_earlier_sweep(session, &launches, self.replace).await?
         } else {
             Vec::new()
@@ -70,16 +78,28 @@ impl<'a> Submitter<'a> {
         delete::wait_until_gone(session, &replaced).await?;
         // The other objects are applied before the jobs, so that no pod waits for its ConfigMap.
         others::apply(session, intents).await?;
+        // A job that exists gets its new code first, since its edit is not undone if storing that fails.
+        if let Some(snapshot) = &snapshot {
+            self.store_code(snapshot, kept).await?;
+        }
         let mut started = Vec::new();
         for launch in &launches {
             started.push(self.start(launch).await?);
         }
         // The code is stored after the jobs that own it, so that a run which is killed leaves no Secret without an owner.
         if let Some(snapshot) = &snapshot {
-            self.store_code(snapshot, &started).await?;
+            let created = started.iter().filter(|started| !started.existed).map(|started| &started.job);
+            self.store_code(snapshot, created.collect()).await?;
+            session.screen.say([styled(DIM, format_args!("code sent: {}", snapshot.summary()))]);
         }
         self.provisional.take();
         Ok(started)
+    }
+
+    /// Waits until the launch can be dropped. The server may still carry out a request that is dropped, and the job
+    /// that it creates would then be left without its code.
+    pub async fn safe_to_interrupt(&self) {
+        drop(tokio::time::timeout(LAST_ANSWER_WAIT, self.storing.lock()).await);
     }
 
     /// Deletes the jobs of a launch that failed or was interrupted. Their Secrets go with them.
@@ -114,9 +134,9 @@ impl<'a> Submitter<'a> {
         Ok(())
     }
 
-    async fn store_code(&self, snapshot: &Snapshot, started: &[Started]) -> Result<()> {
+    async fn store_code(&self, snapshot: &Snapshot, jobs: Vec<&Job>) -> Result<()> {
         let mut owners = BTreeMap::<_, Vec<_>>::new();
-        for Started { job, .. } in started {
+        for job in jobs {
             owners.entry(&job.meta.namespace).or_default().push(job);
         }
         for (namespace, jobs) in owners {
@@ -124,12 +144,12 @@ impl<'a> Submitter<'a> {
                 self.session.api.target(SECRET, namespace).create_or_share(&secret).await.context(CANNOT_STORE)?;
             }
         }
-        self.session.screen.say([styled(DIM, format_args!("code sent: {}", snapshot.summary()))]);
         Ok(())
     }
 
     async fn start(&self, launch: &CheckedJob<'_>) -> Result<Started> {
         let CheckedJob { kind, document, target, earlier } = launch;
+        let _storing = self.storing.lock().await;
         let stored = match earlier {
             Some(earlier) => target.update(&document.object, &earlier.object).await,
             None => target.create(&document.object).await,

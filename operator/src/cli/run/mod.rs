@@ -13,7 +13,7 @@ use anyhow::Result;
 
 use self::launch::{Started, Submitter};
 use self::outcomes::Outcomes;
-use super::attach::{self, Progress};
+use super::attach::{self, Detail};
 use super::files::{Document, Manifests};
 use super::logs::{Follower, Limit, Prefix, Wanted};
 use super::request::{Request, SWEEP_LABEL, SweepMember};
@@ -56,10 +56,17 @@ pub async fn run(args: &Args, session: &Session<'_>) -> Result<Exit> {
         session.screen.warn(warning);
     }
     let (submitter, outcomes) = (Submitter::new(session, args), RefCell::default());
+    let interruption = async {
+        let exit = tokio::select! {
+            _ = tokio::signal::ctrl_c() => Exit::Interrupted,
+            () = super::expiry(args.timeout) => Exit::TimedOut,
+        };
+        submitter.safe_to_interrupt().await;
+        exit
+    };
     let ending = tokio::select! {
         biased;
-        _ = tokio::signal::ctrl_c() => Ok(Err(Exit::Interrupted)),
-        () = super::expiry(args.timeout) => Ok(Err(Exit::TimedOut)),
+        exit = interruption => Ok(Err(exit)),
         exit = Box::pin(launch_and_follow(args, &submitter, manifests, snapshot, &outcomes)) => exit.map(Ok),
     };
     submitter.undo_if_incomplete().await;
@@ -106,8 +113,8 @@ async fn launch_and_follow(
         }
         followed.push((job, logs));
     }
-    let progress = if sweep.is_some() { Progress::Brief } else { Progress::Full };
-    let jobs = attach::until_all_end(session, followed, progress, |job, exit| {
+    let detail = if sweep.is_some() { Detail::Brief } else { Detail::Full };
+    let jobs = attach::until_all_end(session, followed, detail, |job, exit| {
         outcomes.borrow_mut().close(&job.meta.uid, exit);
     })
     .await;
