@@ -42,6 +42,7 @@ enum Behaviour {
     Hang,
     Delay(Duration),
     Patch(Value),
+    PatchAlways(Value),
 }
 
 impl Webhook {
@@ -103,6 +104,11 @@ impl Webhook {
         self.state.behaviour.send_replace(Behaviour::Patch(patch));
     }
 
+    /// Applies this JSON patch to each object that is created or updated.
+    pub fn patch_always(&self, patch: Value) {
+        self.state.behaviour.send_replace(Behaviour::PatchAlways(patch));
+    }
+
     /// How many requests have reached it, answered or not.
     pub fn calls(&self) -> usize {
         self.state.calls.load(Ordering::Relaxed)
@@ -127,11 +133,12 @@ async fn review(state: Arc<State>, request: Request<Incoming>) -> Result<Respons
         let behaviour = changes.wait_for(|behaviour| !matches!(behaviour, Behaviour::Hang)).await?.clone();
         match behaviour {
             Behaviour::Delay(time) => tokio::time::sleep(time).await,
-            Behaviour::Patch(patch) if review.text("/request/operation") == "CREATE" => {
+            Behaviour::Patch(_) if review.text("/request/operation") != "CREATE" => {}
+            Behaviour::Patch(patch) | Behaviour::PatchAlways(patch) => {
                 response["patchType"] = "JSONPatch".into();
                 response["patch"] = json!(ByteString(patch.to_string().into_bytes()));
             }
-            Behaviour::Admit | Behaviour::Hang | Behaviour::Patch(_) => {}
+            Behaviour::Admit | Behaviour::Hang => {}
         }
     }
     let answer = json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response});

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::manifests::{MASTER, WORKER, pytorch};
+use crate::manifests::{MASTER, WORKER, dask, pytorch, volcano};
 use crate::pods;
 use crate::story::Story;
 
@@ -71,4 +71,16 @@ fn a_pod_that_its_kubelet_rejects_is_replaced_at_no_cost_unless_no_node_would_ta
     }
     let mut job = Story::created(pytorch("Never", "{}"));
     job.forget().fail(WORKER, "SysctlForbidden", "Pod was rejected").expect("Failed ReplicaFailed");
+}
+
+#[test]
+fn a_container_s_own_restart_policy_is_refused_in_words_by_a_kind_of_each_shape() {
+    for (mut manifest, container) in [
+        (pytorch("Never", "{}"), "/spec/pytorchReplicaSpecs/Worker/template/spec/containers/0"),
+        (volcano(1), "/spec/tasks/1/template/spec/containers/0"),
+        (dask(), "/spec/job/spec/containers/0"),
+    ] {
+        manifest.pointer_mut(container).unwrap()["restartPolicy"] = "Always".into();
+        Story::created(manifest).expect_message("containers[0].restartPolicy").expect_pods(&[]);
+    }
 }

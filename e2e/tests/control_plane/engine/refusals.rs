@@ -123,6 +123,18 @@ fn pods_whose_labels_and_annotations_a_webhook_replaces_are_mended() {
 }
 
 #[test]
+fn a_webhook_that_keeps_replacing_a_pod_s_annotations_is_named_and_causes_no_loop() {
+    let ns = namespace();
+    let webhook = Webhook::install(&ns, &["pods"]);
+    webhook.patch_always(json!([{"op": "add", "path": "/metadata/annotations", "value": {"by": "webhook"}}]));
+    let job = Job::trio().create(&ns);
+    job.wait_contains("/status/message", "such as a mutating webhook, keeps removing");
+    webhook.admit();
+    run_all(&job, &trio_pods(&ns));
+    assert_eq!(times_made(&ns, "j-worker-0"), 1);
+}
+
+#[test]
 fn a_job_too_large_to_be_given_a_status_is_told_so_in_an_event() {
     let ns = namespace();
     let padded = |bytes: usize| {
