@@ -6,7 +6,7 @@ use trainyard_api::common::{JobStatus, ReplicaStatus};
 
 use crate::blueprint::Purpose;
 use crate::inputs::Inputs;
-use crate::observed::{PodPhase, ReplicaState};
+use crate::observed::{PodPhase, ReplicaState, Write};
 use crate::plan::PodCounts;
 use crate::pod_index::{RolePods, count};
 use crate::resource::POD;
@@ -79,7 +79,11 @@ fn count_survivors(role: &RolePods<'_>, counts: &mut ReplicaStatus) {
 /// The pods of each role, for kinds whose own status counts pods and not replicas.
 pub fn pod_counts(inputs: &Inputs<'_>, state: &JobState, work: &Work) -> Vec<PodCounts> {
     let deletions = work.removals.iter().filter(|it| it.resource == POD && it.mode != RemovalMode::Stop);
-    let being_deleted: BTreeSet<&str> = deletions.map(|removal| removal.name.as_str()).collect();
+    let mut being_deleted: BTreeSet<&str> = deletions.map(|removal| removal.name.as_str()).collect();
+    // A refused delete is in the work only when it is tried again, so counting it would change the status at each try.
+    for refused in work.refused.iter().filter(|it| it.resource == POD && it.write == Write::Delete) {
+        being_deleted.remove(refused.name.as_str());
+    }
     let of_role = |role: &RolePods<'_>| {
         let first_start = role.current(state).filter_map(|replica| replica.pod.started_at).min();
         let mut counts = PodCounts { first_start, ..PodCounts::default() };

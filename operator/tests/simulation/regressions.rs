@@ -239,6 +239,12 @@ fn a_survivor_that_cannot_be_stopped_is_deleted() {
 }
 
 #[test]
+fn a_pod_that_cannot_be_deleted_does_not_keep_changing_a_volcano_job_s_counts() {
+    let steps = [Flow, RefuseDelete(Named("Pod a-worker-0")), edit(Edit::ToggleSuspend), Flow, Rest];
+    keeps_the_promises(job(Kind::Volcano, 2), &steps, &["Delete banned"]);
+}
+
+#[test]
 fn a_stop_that_meets_a_conflict_is_sent_again() {
     let steps = [Flow, ContendQuota, exit("a-worker-0", 1), Flow, Rest];
     keeps_the_promises(job(Kind::Jax, 2), &steps, &["patch refused with 409"]);

@@ -12,6 +12,7 @@ impl Cluster {
     pub fn disturb(&mut self, uid: &str, by: Actor) {
         if let Some(life) = self.lives.iter_mut().find(|life| life.uid == uid) {
             life.disturbed.get_or_insert((by, self.store.clock.second()));
+            life.was_touched_by_others |= by == Actor::Other;
         }
     }
 

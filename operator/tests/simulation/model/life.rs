@@ -84,6 +84,8 @@ pub struct Life {
     pub image: String,
     pub restart_policy: String,
     pub has_sidecar: bool,
+    /// Whether anyone but the operator has disturbed it, even after the operator had.
+    pub was_touched_by_others: bool,
     pub has_native_sidecar: bool,
     pub sigterm_code: i32,
     pub node: Node,

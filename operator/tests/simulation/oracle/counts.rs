@@ -81,7 +81,10 @@ impl Transition<'_> {
         // To Volcano, deleting a pod that its node turned away is an eviction too.
         let counts =
             |life: &Life| life.state.started || (job.spec.kind == Kind::Volcano && life.state.ended_for.is_some());
-        let taken = sum(&|life| (life.was_taken() && counts(life)).into());
+        // So is deleting a failed pod that the operator has stopped and kept through a suspension.
+        let was_taken =
+            |life: &Life| life.was_taken() || (job.spec.kind == Kind::Volcano && life.was_touched_by_others);
+        let taken = sum(&|life| (was_taken(life) && counts(life)).into());
         let mut failures = sum(&|life| life.state.restarts + u32::from(life.may_seem_failed()));
         failures += u32::try_from(job.commands.iter().filter(|action| **action == "RestartJob").count()).unwrap();
         failures += match job.spec.policy.map(|policy| policy.event) {

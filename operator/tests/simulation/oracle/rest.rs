@@ -90,7 +90,7 @@ fn check_holds(job: &Record, cluster: &Cluster, journal: &mut Journal) -> Result
     let any = |test: &dyn Fn(&Life) -> bool| job.lives(cluster).any(|life| !life.gone && test(life));
     let pulling =
         any(&|it| it.image == MISSING_IMAGE && it.reported.process == Process::Placed && it.disturbed.is_none());
-    check_words(job, "ImagePullBackOff", pulling, pulling, journal)?;
+    check_words(job, "ImagePullBackOff", pulling && job.is_live(), pulling, journal)?;
     let is_deleted =
         |life: &Life| cluster.store.get(POD, &life.name).unwrap()["metadata"]["deletionTimestamp"].is_string();
     let stuck = any(&|life| life.node == Node::Unreachable && is_deleted(life));
