@@ -146,8 +146,7 @@ impl Trial {
 
     /// Sends SIGKILL to the command of a pod that was made [`killable`].
     pub fn kill(&self, pod: &str) {
-        // The container ends with its command, and may take the shell that killed it along.
-        let _ = self.try_kubectl(&["exec", pod, "--", "sh", "-c", "kill -KILL $(cat /tmp/pid)"]);
+        self.exec_to_end(pod, "kill -KILL $(cat /tmp/pid)");
     }
 
     /// Reads through the API, since starting kubectl for every look would take the CPU from the training.

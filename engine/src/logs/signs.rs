@@ -58,7 +58,7 @@ const CONSEQUENCES: [&str; 32] = [
 /// Whether an error of this type and text only follows from another process's.
 pub fn is_consequence(kind: &str, text: &str) -> bool {
     let text = text.to_ascii_lowercase();
-    !is_own(kind, &text) && CONSEQUENCES.iter().any(|sign| text.contains(sign))
+    CONSEQUENCES.iter().any(|sign| text.contains(sign)) && !is_own(kind, &text)
 }
 
 /// Whether an error of this type and text is a process's own, whatever follows it.

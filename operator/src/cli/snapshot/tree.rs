@@ -95,8 +95,8 @@ impl Tree {
 
     /// An ignore rule further up can take far more than its author had in mind.
     fn warn_of_what_is_left_out(&mut self) {
-        let has_code = self.root.read_dir().is_ok_and(|all| all.flatten().any(|entry| entry.file_name() != ".git"));
-        if self.entries.is_empty() && has_code {
+        let has_code = || self.root.read_dir().is_ok_and(|all| all.flatten().any(|entry| entry.file_name() != ".git"));
+        if self.entries.is_empty() && has_code() {
             let (root, fix) =
                 (self.root.display(), "look at .gitignore here and above, or use --code DIR or --no-code");
             self.warnings.push(format!("everything in {root} is ignored, so the job gets no file: {fix}"));

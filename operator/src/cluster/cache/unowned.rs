@@ -57,8 +57,7 @@ pub enum Content {
 
 impl Unowned {
     pub fn crd_is_ours(&self, name: &str) -> Option<bool> {
-        let crd = self.items.get(&WatchSpec::CRDS)?.values().find(|item| item.name == name)?;
-        Some(matches!(crd.content, Content::Crd { ours: true, .. }))
+        Some(matches!(self.crd(name)?, Content::Crd { ours: true, .. }))
     }
 
     /// Whether a CRD is ours, and older than the operator.
@@ -67,8 +66,11 @@ impl Unowned {
     }
 
     fn crd_is_older_than(&self, name: &str, wanted: u32) -> bool {
-        let crd = self.items.get(&WatchSpec::CRDS).and_then(|crds| crds.values().find(|item| item.name == name));
-        crd.is_some_and(|crd| matches!(crd.content, Content::Crd { ours: true, revision } if revision < wanted))
+        matches!(self.crd(name), Some(Content::Crd { ours: true, revision }) if *revision < wanted)
+    }
+
+    fn crd(&self, name: &str) -> Option<&Content> {
+        Some(&self.items.get(&WatchSpec::CRDS)?.values().find(|item| item.name == name)?.content)
     }
 
     pub fn drop_request(&mut self, uid: &str) {
